@@ -1,0 +1,37 @@
+"""Vision and multimodal Transformers on one small core."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vmt.apps.classifier import Classifier as Classifier
+    from vmt.apps.embedder import Embedder as Embedder
+    from vmt.base.errors import VmtError as VmtError
+    from vmt.data.images import read_image as read_image
+    from vmt.hub.folder import save as save
+    from vmt.hub.loading import load as load
+    from vmt.infer.optimize import optimize as optimize
+    from vmt.models import create as create
+
+# Names are imported on first use, so that `vmt --help` does not wait for torch.
+_HOMES = {
+    "Classifier": "apps.classifier",
+    "Embedder": "apps.embedder",
+    "VmtError": "base.errors",
+    "create": "models",
+    "load": "hub.loading",
+    "optimize": "infer.optimize",
+    "read_image": "data.images",
+    "save": "hub.folder",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vmt' has no attribute {name!r}")
+    return getattr(import_module(f"vmt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

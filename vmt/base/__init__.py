@@ -1,0 +1,1 @@
+"""What every layer needs: the model card, errors, files, and the choice of device and precision."""

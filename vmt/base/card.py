@@ -1,0 +1,71 @@
+"""The model card: all that is needed, beside the weights, to use a model rightly."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, Self
+
+from vmt.base.errors import VmtError, check_format, require
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    """How a picture becomes the model's input: resize, crop the centre, normalize."""
+
+    size: tuple[int, int] = (224, 224)
+    """Height and width after cropping."""
+    resize: tuple[int, int] = (224, 224)
+    """Height and width that the picture is scaled to cover or, without `keep_aspect`, to fill."""
+    keep_aspect: bool = True
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bicubic"
+    crop_rounding: Literal["even", "down"] = "even"
+    """Where an odd margin's spare pixel goes. Libraries differ, and outputs show it."""
+    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    std: tuple[float, ...] = (0.5, 0.5, 0.5)
+
+    def at(self, size: int) -> Self:
+        """The same preprocessing for square input of another size."""
+        resize = round(size * self.resize[0] / self.size[0])
+        return replace(self, size=(size, size), resize=(resize, resize))
+
+
+@dataclass(frozen=True)
+class Card:
+    architecture: dict[str, Any] = field(default_factory=dict)
+    image: ImageInput | None = None
+    labels: list[str] = field(default_factory=list)
+    """A name for each output. Names may repeat: ImageNet has two cranes."""
+    label_ids: list[str] = field(default_factory=list)
+    """A unique id for each output."""
+    multi_label: bool = False
+    """Whether each label is scored on its own, by a sigmoid."""
+
+    def __post_init__(self) -> None:
+        unique = len(self.labels) == len(self.label_ids) == len(set(self.label_ids))
+        require(unique, "each label needs an id of its own")
+
+    def to_json(self) -> dict[str, Any]:
+        content = {"format": FORMAT, **asdict(self)}
+        ids = content.pop("label_ids")
+        content["labels"] = [{"id": id_, "name": name} for id_, name in zip(ids, self.labels, strict=True)]
+        return content
+
+    @classmethod
+    def from_json(cls, content: Any, origin: object) -> Self:
+        check_format(origin, content.get("format") if isinstance(content, dict) else None, FORMAT)
+        try:
+            image = content["image"]
+            return cls(
+                architecture=content["architecture"],
+                image=image and ImageInput(**with_tuples(image)),
+                labels=[label["name"] for label in content["labels"]],
+                label_ids=[label["id"] for label in content["labels"]],
+                multi_label=content["multi_label"],
+            )
+        except (KeyError, TypeError) as error:
+            raise VmtError(f"{origin} is damaged: {error!r}") from None
+
+
+def with_tuples(content: dict[str, Any]) -> dict[str, Any]:
+    """JSON has only lists, where frozen dataclasses hold tuples."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in content.items()}

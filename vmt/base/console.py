@@ -1,0 +1,94 @@
+"""What commands and recipes share: messages and progress on stderr, and exits without tracebacks."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+from vmt.base.errors import VmtError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress
+
+T = TypeVar("T")
+log = logging.getLogger("vmt")
+
+
+def printable(text: object) -> str:
+    """Users' text with its control characters spelled out, so that it cannot steer a terminal."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text))
+
+
+@cache
+def stderr() -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def progress_bar(unit: str) -> "Progress":
+    """A bar with a rate and the time left. It is drawn on terminals only, and removed when done."""
+    from rich import progress
+    from rich.text import Text
+
+    class Rate(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> Text:
+            return Text(f"{task.speed * task.fields.get('each', 1):,.0f} {unit}/s" if task.speed else "")
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        Rate(),
+        progress.TimeRemainingColumn(),
+        console=stderr(),
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not sys.stderr.isatty(),
+    )
+
+
+def track(items: Iterable[T], doing: str, unit: str, total: int | None = None) -> Iterator[T]:
+    with progress_bar(unit) as bar:
+        yield from bar.track(items, total, description=doing)
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        stderr().print(prefix + printable(record.getMessage()))
+
+
+def run_program(main: Callable[[], int | None]) -> NoReturn:
+    """Run `main` and exit: 0 done, 1 some inputs failed (`main` returns it), 2 the call is wrong."""
+    log.handlers, log.propagate = [_StderrHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        status = main() or 0
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except Exception as error:
+        if os.environ.get("VMT_DEBUG"):
+            raise
+        log.error(_explain(error))
+        status = 2
+    sys.exit(status)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, VmtError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+        return "out of memory; use a smaller model, picture size or batch (in training, --accumulate)"
+    return f"{type(error).__name__}: {' '.join(str(error).split())} (VMT_DEBUG=1 shows where)"

@@ -1,0 +1,68 @@
+"""Reading and writing files so that a kill or a full disk loses nothing."""
+
+import csv
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from vmt.base.errors import VmtError
+
+PathLike = str | os.PathLike[str]
+PARTIAL = ".partial"
+
+
+def cache_folder(topic: str) -> Path:
+    """Where vmt keeps what it can work out again. `VMT_CACHE` moves it."""
+    from platformdirs import user_cache_dir
+
+    return Path(os.environ.get("VMT_CACHE") or user_cache_dir("vmt")) / topic
+
+
+def partial_name(path: Path) -> Path:
+    """A hidden, unused name beside `path`, from which a rename to `path` is atomic."""
+    return path.with_name(f".{path.stem[:40]}.{uuid.uuid4().hex[:8]}{PARTIAL}{path.suffix}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to; it takes the place of `path` only once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_name(path)
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise VmtError(f"{path} is not valid JSON: {error}") from None
+
+
+def write_json(path: Path, content: object) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(content, indent=1) + "\n", "utf-8")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a table for a spreadsheet, in which users' text cannot run as a formula."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(map(inert, row) for row in rows)

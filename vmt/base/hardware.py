@@ -1,0 +1,51 @@
+"""The one place that chooses a device and a precision."""
+
+import os
+
+import torch
+
+from vmt.base.errors import VmtError, choose, require
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    """The named device if it exists; for `auto`, CUDA, then Apple's MPS, then the CPU."""
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    if name == "auto":
+        return torch.device(next(kind for kind, count in counts.items() if count))
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise VmtError(f"unknown device {name!r}; choose from auto, cpu, cuda, cuda:N, mps") from None
+    require((device.index or 0) < counts.get(device.type, 0), f"this machine has no device {str(name)!r}")
+    return device
+
+
+def pick_precision(device: torch.device) -> torch.dtype:
+    """The fastest type for matrix products that `device` has in hardware. `VMT_PRECISION` overrides it."""
+    if forced := os.environ.get("VMT_PRECISION"):
+        return choose("VMT_PRECISION", forced, PRECISIONS)
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    if device.type == "cpu" and cpu_has("avx512_bf16"):
+        return torch.bfloat16
+    return torch.float32  # emulated bf16 is seven times slower than this
+
+
+def cpu_has(feature: str) -> bool:
+    """Whether an AVX-512 extension is there and torch is allowed to use it (see `ATEN_CPU_CAPABILITY`)."""
+    allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return allowed and bool(torch.cpu.get_capabilities().get(feature))
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    dtype = pick_precision(device)
+    if dtype == torch.float32:
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, dtype)
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

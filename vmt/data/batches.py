@@ -1,0 +1,130 @@
+"""Batches whose content depends only on the seed and the step, so that a run can resume anywhere."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from vmt.base.console import log
+from vmt.base.errors import VmtError, some
+from vmt.data.strings import Strings
+
+Batch = dict[str, Tensor]
+"""Tensors with a row for each sample."""
+
+
+def derive_seed(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0])
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One batch's worth of samples, and when they are drawn."""
+
+    indices: np.ndarray
+    seed: int = 0
+    epoch: int = 0
+    progress: float = 1.0
+    """The share of the run that is done."""
+
+    def seed_of(self, index: int) -> int:
+        return derive_seed(self.seed, self.epoch, index)
+
+
+class Source(Dataset[Any]):
+    """Samples that can be loaded a batch at a time."""
+
+    unit = "pictures"
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def load(self, draw: Draw) -> tuple[Batch, list[str]]:
+        """The samples that could be read (`{}` if none), and a message for each that could not."""
+        raise NotImplementedError
+
+    def plan(self, batch_size: int, order: np.random.Generator | None) -> Sequence[np.ndarray]:
+        """An epoch's batches, equally many in every epoch. Evaluation passes no `order`."""
+        if order is None:
+            return np.split(np.arange(len(self)), range(batch_size, len(self), batch_size))
+        # Whole batches only: another shape would recompile, and the remainder differs each epoch.
+        count = max(len(self) // batch_size, 1)
+        return np.split(order.permutation(len(self))[: count * batch_size], count)
+
+    def __getitem__(self, draw: Draw) -> tuple[Batch, list[str]] | VmtError:
+        try:
+            return self.load(draw)
+        except VmtError as error:
+            return error  # raised in a worker, its message would gain a traceback
+
+
+@dataclass
+class Data:
+    train: Source
+    val: Source
+    batch_size: int
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What identifies the data, so that a run does not resume on other data."""
+    held_out: Strings | None = None
+    """The validation samples' names, if vmt chose them."""
+    failures: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        plan = self.train.plan(self.batch_size, np.random.default_rng(0))
+        self.steps_per_epoch, self.rows_per_step = len(plan), max(map(len, plan))
+
+    def training(self, seed: int, start: int, end: int, workers: int, pin: bool = False) -> Iterator[Batch]:
+        """The batches of steps `start` to `end`. One is empty if none of its samples could be read."""
+
+        def draws() -> Iterator[Draw]:
+            for step in range(start, end):
+                epoch, index = divmod(step, self.steps_per_epoch)
+                if index == 0 or step == start:
+                    plan = self.train.plan(self.batch_size, np.random.default_rng((seed, epoch)))
+                yield Draw(plan[index], seed, epoch, step / end)
+
+        return self._load(self.train, draws(), workers, pin)
+
+    def validation(self, batch_size: int, workers: int, pin: bool = False) -> Iterator[Batch]:
+        batches = filter(None, self._load(self.val, map(Draw, self.val.plan(batch_size, None)), workers, pin))
+        first = next(batches, None)
+        if first is None:
+            raise VmtError(f"the validation data cannot be read: {some(self.failures, 2)}")
+        yield first
+        yield from batches
+
+    def _load(self, source: Source, draws: Iterator[Draw], workers: int, pin: bool) -> Iterator[Batch]:
+        loader = DataLoader(
+            source,
+            batch_size=None,
+            sampler=draws,
+            num_workers=workers,
+            collate_fn=_unchanged,
+            pin_memory=pin,
+            worker_init_fn=_leave_signals_to_parent,
+            generator=torch.Generator(),  # or starting would draw from the global one
+        )
+        for loaded in loader:
+            if isinstance(loaded, VmtError):
+                raise loaded
+            batch, failures = loaded
+            for failure in failures:
+                if failure not in self.failures:
+                    self.failures.add(failure)
+                    log.warning(f"skipped {failure}")
+            yield batch
+
+
+def _unchanged(loaded: Any) -> Any:
+    return loaded
+
+
+def _leave_signals_to_parent(worker: int) -> None:
+    # Ctrl-C and schedulers signal the whole group, and the parent needs its workers until it has saved.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(60))

@@ -1,0 +1,117 @@
+"""Pictures with labels, and the matching of their classes to a model's."""
+
+import hashlib
+import unicodedata
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vmt.base.errors import VmtError, require, some
+from vmt.data.imagenet import class_name
+from vmt.data.strings import Strings
+
+
+@dataclass(frozen=True)
+class Labelled:
+    paths: Strings
+    classes: list[str]
+    """Class ids: folder names, or a table's labels."""
+    labels: Tensor
+    """(pictures, most labels of one picture): indices into `classes`, padded with -1."""
+
+    @classmethod
+    def from_pairs(cls, pairs: Iterable[tuple[str, str]]) -> Self:
+        """From (path, class id). A path that comes again has several labels."""
+        classes: dict[str, int] = {}
+        hashes, numbers = array("q"), array("i")
+
+        def paths() -> Iterator[str]:
+            for path, label in pairs:
+                hashes.append(hash(path))  # a dictionary of a million paths would take 200 MB
+                numbers.append(classes.setdefault(label, len(classes)))
+                yield path
+
+        rows = Strings(paths())
+        # macOS stores an accent apart from its letter, and tables store them together.
+        composed = [unicodedata.normalize("NFC", label) for label in classes]
+        ids = sorted(set(composed))
+        rank = {label: index for index, label in enumerate(ids)}
+        labels = np.array([rank[label] for label in composed], np.int32)[np.asarray(numbers)]
+        if (np.diff(np.sort(hashes)) != 0).all():
+            return cls(rows, ids, torch.from_numpy(labels)[:, None])
+        _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
+        row, label = np.unique(np.stack((first[group], labels)), axis=1)
+        kept, start, picture = np.unique(row, return_index=True, return_inverse=True)
+        slot = np.arange(len(row)) - start[picture]
+        table = np.full((len(kept), slot.max() + 1), -1, np.int32)
+        table[picture, slot] = label
+        return cls(rows.take(kept), ids, torch.from_numpy(table))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.shape[1] > 1
+
+    @property
+    def names(self) -> list[str]:
+        return [class_name(class_id) for class_id in self.classes]
+
+    def counts(self) -> np.ndarray:
+        """The pictures in each class."""
+        return np.bincount(self.labels[self.labels >= 0].numpy(), minlength=len(self.classes))
+
+    def rarest_labels(self) -> np.ndarray:
+        """For each picture, the one of its labels that has the fewest pictures."""
+        labels = self.labels.numpy()
+        sizes = np.append(self.counts(), len(self) + 1)[labels]
+        return labels[np.arange(len(labels)), sizes.argmin(1)]
+
+    def take(self, indices: np.ndarray) -> Self:
+        return replace(self, paths=self.paths.take(indices), labels=self.labels[indices])
+
+    def digest(self) -> str:
+        content = hashlib.sha256(f"{self.paths.digest()} {self.classes}".encode(errors="replace"))
+        content.update(self.labels.contiguous().numpy())
+        return content.hexdigest()[:16]
+
+    def matched_to(self, ids: Sequence[str], names: Sequence[str], owner: str) -> Self:
+        """The same pictures, numbered by `owner`'s classes."""
+        found = match_classes(self.classes, ids, names)
+        used = [index for index, count in enumerate(self.counts()) if count]
+        unknown = [repr(self.classes[index]) for index in used if not found[index]]
+        require(not unknown, f"{owner} has no class {some(unknown)}; its classes are {some(ids)}")
+        for index in used:
+            if len(found[index]) > 1:
+                choices = some(ids[match] for match in found[index])
+                raise VmtError(f"class {self.classes[index]!r} is ambiguous in {owner}; use one of {choices}")
+        numbers = torch.tensor([*(matches[0] if matches else -1 for matches in found), -1], dtype=torch.int32)
+        return replace(self, classes=list(ids), labels=numbers[self.labels])
+
+
+def match_classes(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> list[list[int]]:
+    """For each wanted class, the indices that it matches: by id, else by name, else by a synonym."""
+
+    def plain(text: str) -> str:
+        return " ".join(unicodedata.normalize("NFC", text).casefold().replace("_", " ").split())
+
+    by_id = {class_id: [index] for index, class_id in enumerate(ids)}
+    by_name, by_synonym = defaultdict(list), defaultdict(list)
+    for index, (class_id, name) in enumerate(zip(ids, names, strict=True)):
+        for key in {plain(class_id), plain(name)}:
+            by_name[key].append(index)
+        for key in set(map(plain, name.split(","))):
+            by_synonym[key].append(index)
+
+    def matches(label: str) -> list[int]:
+        keys = plain(label), plain(class_name(label))
+        return by_id.get(label) or by_name[keys[0]] or by_name[keys[1]] or by_synonym[keys[0]]
+
+    return [matches(label) for label in wanted]

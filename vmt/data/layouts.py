@@ -1,0 +1,116 @@
+"""The ways that labelled pictures lie on disk: class folders, tables, and ImageNet as distributed."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from vmt.base.console import log
+from vmt.base.errors import VmtError, choose, require, some
+from vmt.data.imagenet import flat_validation_labels
+from vmt.data.labelled import Labelled
+from vmt.data.tables import PATH_HEADERS, TABLE_SUFFIXES, PathResolver, Table
+from vmt.data.walk import is_litter, is_picture_name, subfolders, walk
+
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+LABEL_HEADERS = ("label", "labels", "class", "category", "tags", "classname", "classes", "tag", "target")
+
+
+def find_splits(data: Path) -> dict[str, Labelled]:
+    """The splits in `data`, by the names `train`, `val` and `test`. Data without splits is all `train`."""
+    require(data.exists(), f"{data} does not exist")
+    if data.is_file():
+        return _table_splits(data)
+    for inner in (data / "ILSVRC/Data/CLS-LOC", data / "Data/CLS-LOC"):  # Kaggle's ImageNet
+        if inner.is_dir():
+            return find_splits(inner)
+    folders = subfolders(data)
+    parts = {SPLITS[name.lower()]: data / name for name in folders if name.lower() in SPLITS}
+    parts |= {SPLITS[file.stem.lower()]: file for file in _tables(data) if _stands_for_split(file, parts)}
+    if "train" not in parts and "val" not in parts:
+        return _folder_splits(data)
+    if "test" in parts and not (parts["test"].is_dir() and subfolders(parts["test"])):
+        del parts["test"]  # test pictures are often published without labels
+    return {name: read_labelled(part) for name, part in parts.items()}
+
+
+def read_labelled(data: Path) -> Labelled:
+    """What to evaluate on: the validation split, else the test split, else everything."""
+    splits = find_splits(data)
+    name = next(name for name in ("val", "test", "train") if name in splits)
+    if len(splits) > 1:
+        log.info(f"using the {name} split of {data}")
+    return splits[name]
+
+
+def _tables(folder: Path) -> list[Path]:
+    names = (name for name in os.listdir(folder) if name.lower().endswith(TABLE_SUFFIXES))
+    return sorted(folder / name for name in names if not is_litter(name))
+
+
+def _stands_for_split(table: Path, folders: dict[str, Path]) -> bool:
+    split = SPLITS.get(table.stem.lower())
+    return split is not None and split not in folders and _is_label_table(table)
+
+
+def _is_label_table(path: Path) -> bool:
+    try:
+        _open_table(path)
+    except VmtError:
+        return False
+    return True
+
+
+def _folder_splits(folder: Path) -> dict[str, Labelled]:
+    classes = [name for name in subfolders(folder) if next(walk(folder / name), None)]
+    if len(classes) < 2:  # the labels, if any, are in a table
+        if pairs := flat_validation_labels(folder):
+            return {"train": Labelled.from_pairs(pairs)}
+        beside = [Path(f"{folder.absolute()}{suffix}") for suffix in TABLE_SUFFIXES]
+        tables = [path for path in (*_tables(folder), *beside) if path.is_file() and _is_label_table(path)]
+        require(len(tables) < 2, f"{folder} has several label tables ({some(tables)}); name one of them")
+        if tables:
+            return _table_splits(tables[0], folder)
+    loose = [name for name in sorted(os.listdir(folder)) if is_picture_name(name) and not is_litter(name)]
+    require(classes or loose, f"{folder} holds no pictures")
+    require(
+        classes,
+        f"{folder} has pictures but no labels: it needs a folder for each class, a table of path and label, "
+        "or for ImageNet's val/ either LOC_val_solution.csv or the unpacked devkit beside it",
+    )
+    if loose:
+        log.warning(f"{folder}: left out {some(loose, 3)}, in no class folder")
+    return {"train": Labelled.from_pairs((path, name) for name in classes for path in walk(folder / name))}
+
+
+def _open_table(path: Path) -> Table:
+    return Table(path, {"path": PATH_HEADERS, "label": LABEL_HEADERS}, {"split": ("split", "set", "subset")})
+
+
+def _table_splits(path: Path, folder: Path | None = None) -> dict[str, Labelled]:
+    table, resolve = _open_table(path), PathResolver(path, [folder] if folder else [])
+    # A single label may hold commas ("tench, Tinca tinca"); under a plural header they part labels.
+    separators = re.compile(
+        "[;|,]" if table.headers.get("label") in ("labels", "tags", "classes") else "[;|]"
+    )
+
+    def split_of(line: int, row: dict[str, str]) -> str:
+        return choose(f"split ({path}, line {line})", row.get("split", "train").lower(), SPLITS)
+
+    def pairs(split: str) -> Iterator[tuple[str, str]]:
+        for line, row in table:
+            if split_of(line, row) == split:
+                labels = [label.strip() for label in separators.split(row["label"]) if label.strip()]
+                if not (row["path"] and labels):
+                    raise VmtError(f"{path}, line {line}: the {'label' if row['path'] else 'path'} is empty")
+                picture = resolve(row["path"])
+                yield from ((picture, label) for label in labels)
+
+    names = {split_of(*row) for row in table} if "split" in table.headers else {"train"}
+    splits = {name: Labelled.from_pairs(pairs(name)) for name in sorted(names)}
+    require(any(splits.values()), f"{path} has no rows")
+    return splits

@@ -1,0 +1,96 @@
+"""Pictures as a source of batches."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vmt.base.errors import UnreadableFile
+from vmt.data.augment import Augmenter
+from vmt.data.batches import Batch, Draw, Source
+from vmt.data.labelled import Labelled
+from vmt.data.processor import Processor
+from vmt.data.strings import Strings
+
+_GROWTH_ENDS = 0.75
+_SIZE_STEP = 32
+
+
+class Pictures(Source):
+    """Gives `pixels` (batch, height, width, 3) in bytes, and each picture's `index` into `paths`.
+
+    `pool` lists an epoch's pictures, where some should come more than once. With `start_size` below 1,
+    pictures start at that share of their side and grow, which makes early steps cheap.
+    """
+
+    def __init__(
+        self,
+        paths: Strings,
+        processor: Processor,
+        augmenter: Augmenter | None = None,
+        pool: Tensor | None = None,
+        start_size: float = 1.0,
+    ) -> None:
+        self.paths, self.processor, self.augmenter, self.start_size = paths, processor, augmenter, start_size
+        self.pool = torch.arange(len(paths)) if pool is None else pool
+
+    def __len__(self) -> int:
+        return len(self.pool)
+
+    def size_at(self, progress: float) -> tuple[int, int]:
+        share = self.start_size + (1 - self.start_size) * progress / _GROWTH_ENDS
+        height, width = (
+            side if share >= 1 else min(side, _SIZE_STEP * max(1, int(side * share / _SIZE_STEP)))
+            for side in self.processor.image.size
+        )
+        return height, width
+
+    def load(self, draw: Draw) -> tuple[Batch, list[str]]:
+        images, indices, failures = [], [], []
+        size = self.size_at(draw.progress)
+        for slot, index in zip(draw.indices.tolist(), self.pool[draw.indices].tolist(), strict=True):
+            try:
+                if self.augmenter:
+                    images.append(self.augmenter(self.paths[index], size, draw.seed_of(slot)))
+                else:
+                    images.append(self.processor.read(self.paths[index], quick=True))
+                indices.append(index)
+            except UnreadableFile as error:
+                failures.append(str(error))
+        batch = {"pixels": self.processor.stack(images), "index": torch.tensor(indices)}
+        return self.complete(batch, draw) if images else {}, failures
+
+    def complete(self, batch: Batch, draw: Draw) -> Batch:
+        """Add what goes with the pictures."""
+        return batch
+
+
+class LabelledPictures(Pictures):
+    """Adds `labels` (batch, most labels), padded with -1."""
+
+    def __init__(
+        self,
+        data: Labelled,
+        processor: Processor,
+        augmenter: Augmenter | None = None,
+        balance: bool = False,
+        start_size: float = 1.0,
+    ) -> None:
+        super().__init__(
+            data.paths, processor, augmenter, _repeat_rare(data) if balance else None, start_size
+        )
+        self.data = data
+
+    def complete(self, batch: Batch, draw: Draw) -> Batch:
+        return batch | {"labels": self.data.labels[batch["index"]].long()}
+
+    def class_shares(self) -> Tensor:
+        """The share of an epoch's pictures that have each label."""
+        labels = self.data.labels[self.pool]
+        return labels[labels >= 0].bincount(minlength=len(self.data.classes)) / len(self)
+
+
+def _repeat_rare(data: Labelled) -> Tensor:
+    """Repeat a picture by the root of how much smaller its class is than the largest."""
+    counts = data.counts()
+    repeats = np.sqrt(counts.max() / counts[data.rarest_labels()]).round()
+    return torch.repeat_interleave(torch.from_numpy(repeats).long())

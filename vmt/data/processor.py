@@ -1,0 +1,73 @@
+"""A model's own preprocessing, as its card states it."""
+
+import os
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from vmt.base.card import Card, ImageInput
+from vmt.base.errors import VmtError
+from vmt.data.images import Picture, read_image
+
+Box = tuple[float, float, float, float]
+
+
+class Processor:
+    def __init__(self, card: Card) -> None:
+        self.card = card
+
+    @property
+    def image(self) -> ImageInput:
+        if self.card.image is None:
+            raise VmtError("this model does not take pictures")
+        return self.card.image
+
+    def images(self, pictures: Picture | Iterable[Picture]) -> Tensor:
+        """Paths or PIL images to (batch, 3, height, width), pixel for pixel as the model's authors did it."""
+        if isinstance(pictures, str | os.PathLike | Image.Image):
+            pictures = [pictures]
+        return self.normalize(self.stack([self.read(picture) for picture in pictures]))
+
+    def read(self, picture: Picture, quick: bool = False) -> Image.Image:
+        """One picture at the model's size. `quick` decodes large JPEGs at a smaller scale."""
+        spec = self.image
+        # A margin over the target size leaves the last step, and its look, to the model's own filter.
+        image = read_image(picture, at_least=max(spec.resize) * 3 // 2 if quick else None)
+        resample = Image.Resampling[spec.interpolation.upper()]
+        scaled, crop = self._geometry(image.size)
+        if quick or max(scaled) > 8 * min(scaled):  # scale only what is kept; it can round differently
+            return image.resize(spec.size[::-1], resample, self.seen_box(image.size))
+        return image.resize(scaled, resample).crop(crop)
+
+    def seen_box(self, size: tuple[int, int]) -> Box:
+        """The part of a picture of this width and height that the model sees."""
+        scaled, (left, top, right, bottom) = self._geometry(size)
+        x, y = size[0] / scaled[0], size[1] / scaled[1]
+        return left * x, top * y, min(right * x, size[0]), min(bottom * y, size[1])
+
+    def stack(self, images: list[Image.Image]) -> Tensor:
+        """Pictures of one size to (batch, height, width, 3) in bytes."""
+        if not images:
+            return torch.empty(0, *self.image.size, 3, dtype=torch.uint8)
+        return torch.from_numpy(np.stack([np.asarray(image) for image in images]))
+
+    def normalize(self, stacked: Tensor) -> Tensor:
+        """(batch, height, width, 3) in bytes to the model's input, on the same device."""
+        mean, std = torch.tensor((self.image.mean, self.image.std)).to(stacked.device, non_blocking=True)
+        planes = stacked.permute(0, 3, 1, 2).contiguous().float()
+        return planes.div_(255).sub_(mean[:, None, None]).div_(std[:, None, None])
+
+    def _geometry(self, size: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
+        """The width and height to scale to, and the box to crop from that."""
+        spec = self.image
+        height, width = spec.resize
+        if spec.keep_aspect and size[0] * height > size[1] * width:
+            width = size[0] * height // size[1]
+        elif spec.keep_aspect:
+            height = size[1] * width // size[0]
+        half = round if spec.crop_rounding == "even" else int
+        left, top = half((width - spec.size[1]) / 2), half((height - spec.size[0]) / 2)
+        return (width, height), (left, top, left + spec.size[1], top + spec.size[0])

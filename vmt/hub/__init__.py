@@ -1,0 +1,1 @@
+"""Model folders, and conversion tables for other libraries' checkpoints."""

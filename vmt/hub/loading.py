@@ -1,0 +1,63 @@
+"""`load`: our own folders, and other libraries' checkpoints."""
+
+from collections.abc import Callable
+
+from vmt.base.errors import VmtError, require
+from vmt.base.files import PathLike
+from vmt.hub import transformers_vision
+from vmt.hub.folder import CARD, read_folder
+from vmt.hub.rules import Conversion
+from vmt.hub.source import Checkpoint
+from vmt.hub.timm_layout import convert_timm
+from vmt.hub.weights import assemble
+from vmt.models import PRESETS
+from vmt.models.base import Model
+
+Converter = Callable[[Checkpoint], Conversion]
+
+BY_MODEL_TYPE: dict[str, Converter] = {
+    "vit": transformers_vision.convert_vit,
+    "dinov2": transformers_vision.convert_vit,
+}
+
+
+def load(source: PathLike) -> Model:
+    """The model in a folder or under a hub id: fp32, in eval mode, on the CPU."""
+    return read_checkpoint(locate(source))
+
+
+def locate(source: PathLike) -> Checkpoint:
+    try:
+        return Checkpoint(source)
+    except VmtError:
+        require(
+            source not in PRESETS,
+            f"{source} is a preset, which has no weights; `vmt models` lists some that do",
+        )
+        raise
+
+
+def read_checkpoint(checkpoint: Checkpoint) -> Model:
+    if checkpoint.has(CARD):
+        return read_folder(checkpoint.folder)
+    try:
+        found = _converter(checkpoint)(checkpoint)
+    except KeyError as error:
+        raise VmtError(f"{checkpoint} lacks the setting or tensor {error}") from None
+    model = assemble(found.config, found.tensors, checkpoint)
+    model.describe(image=found.image, multi_label=found.multi_label)
+    if found.labels:
+        model.describe(labels=list(found.labels.values()), label_ids=list(found.labels))
+    return model
+
+
+def _converter(checkpoint: Checkpoint) -> Converter:
+    hint = f"; did you mean {checkpoint.folder / 'best'}?" if checkpoint.has(f"best/{CARD}") else ""
+    require(checkpoint.has("config.json"), f"{checkpoint} is not a model folder: it has no {CARD}{hint}")
+    settings = checkpoint.json("config.json")
+    if "architecture" in settings:
+        return convert_timm
+    kind = settings.get("model_type")
+    if kind not in BY_MODEL_TYPE:
+        raise VmtError(f"{checkpoint} has model_type {kind!r}; vmt loads {', '.join(BY_MODEL_TYPE)}")
+    return BY_MODEL_TYPE[kind]

@@ -1,0 +1,44 @@
+"""`optimize`: the passes that make each mode."""
+
+from typing import Literal, TypeVar
+
+import torch
+from torch import Tensor
+
+from vmt.base.errors import choose, require
+from vmt.base.hardware import pick_device, pick_precision
+from vmt.models.base import Model
+from vmt.passes.fuse import fold_layer_scale, fuse_projections
+from vmt.passes.linear import is_packed, pack_linears
+from vmt.passes.rewrite import twin
+
+M = TypeVar("M", bound=Model)
+Mode = Literal["exact", "balanced", "fastest"]
+
+
+def precision_of(mode: str, device: torch.device) -> torch.dtype:
+    lower = choose("mode", mode, {"exact": False, "balanced": True, "fastest": True})
+    return pick_precision(device) if lower else torch.float32
+
+
+@torch.no_grad()
+def optimize(
+    model: M,
+    mode: Mode = "balanced",
+    calibration: Tensor | None = None,
+    device: str | torch.device | None = None,
+) -> M:
+    """A faster model with the same methods, for inference only. `model` is unchanged.
+
+    It runs on `device`, by default where `model` is. No mode needs `calibration` today.
+    """
+    require(not is_packed(model), "this model is optimized already; give the one that it came from")
+    target = model.device if device is None else pick_device(device)
+    dtype = precision_of(mode, target)
+    fast = twin(model).eval().to(target, torch.float32)
+    fuse_projections(fast)
+    fold_layer_scale(fast)
+    pack_linears(fast, dtype)
+    for parameter in fast.parameters():  # or training `model` further would change these few
+        parameter.data = parameter.data.clone()
+    return fast

@@ -1,0 +1,109 @@
+"""What all families share: a config that is stored as JSON, and a model that carries its card."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vmt.base.card import Card, ImageInput, with_tuples
+from vmt.base.errors import VmtError, choose, require
+from vmt.data.processor import Processor
+
+FAMILIES: dict[str, type["Config"]] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """A subclass that names its `family` can be saved and loaded, wherever it is defined."""
+
+    family: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "family" in vars(cls):
+            FAMILIES[cls.family] = cls
+
+    def build(self) -> "Model":
+        raise NotImplementedError
+
+    def but(self, **changes: Any) -> Self:
+        known = dict.fromkeys(field.name for field in fields(self))
+        for name in changes:
+            choose(f"{self.family} setting", name, known)
+        return replace(self, **with_tuples(changes))
+
+    def to_json(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        nested = {name: value.to_json() for name, value in values.items() if isinstance(value, Config)}
+        return {"family": self.family, **values, **nested}
+
+    @staticmethod
+    def from_json(content: dict[str, Any]) -> "Config":
+        values = {
+            name: Config.from_json(value) if isinstance(value, dict) and "family" in value else value
+            for name, value in content.items()
+        }
+        return choose("model family", values.pop("family", ""), FAMILIES)().but(**values)
+
+
+class Model(nn.Module):
+    def __init__(self, config: Config, image: ImageInput | None = None, classes: int = 0) -> None:
+        super().__init__()
+        self.config = config
+        numbers = [str(index) for index in range(classes)]
+        self.card = Card(config.to_json(), image, labels=numbers, label_ids=numbers)
+
+    @property
+    def processor(self) -> Processor:
+        return Processor(self.card)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def describe(self, **changes: Any) -> None:
+        """Change the card, for instance its `image` preprocessing or its `labels` and `label_ids`."""
+        self.card = replace(self.card, **changes)
+
+    def encode_image(self, pixels: Tensor) -> Tensor:
+        """(batch, 3, height, width) to (batch, width), in rows of unit length."""
+        raise VmtError(f"a {self.config.family} model does not embed pictures")
+
+
+class ImageModel(Model):
+    """An image tower, with a classifier head if it has labels."""
+
+    head: nn.Module
+    feature_width: int
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """(batch, 3, height, width) to (batch, feature_width): what the head sees."""
+        raise NotImplementedError
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Logits, or features if the model has no labels."""
+        return self.head(self.features(pixels))
+
+    def encode_image(self, pixels: Tensor) -> Tensor:
+        return F.normalize(self.features(pixels).float(), dim=-1)
+
+    def new_head(self, classes: int) -> nn.Module:
+        require(classes >= 0, f"num_classes cannot be {classes}")
+        return nn.Linear(self.feature_width, classes) if classes else nn.Identity()
+
+    def relabel(self, ids: list[str], names: list[str], multi_label: bool = False) -> None:
+        """Give the model a head for these classes. It starts at zero, but for classes that it knew."""
+        old, known = self.head, {class_id: row for row, class_id in enumerate(self.card.label_ids)}
+        self.head = self.new_head(len(ids)).to(self.device)
+        with torch.no_grad():
+            for parameter in self.head.parameters():
+                parameter.zero_()
+            # Numbers for ids may be no more than the order of another data set's classes.
+            if ids and all(class_id in known and not class_id.isdigit() for class_id in ids):
+                rows = [known[class_id] for class_id in ids]
+                self.head.load_state_dict({name: value[rows] for name, value in old.state_dict().items()})
+        self.config = self.config.but(num_classes=len(ids))
+        self.describe(
+            architecture=self.config.to_json(), labels=names, label_ids=ids, multi_label=multi_label
+        )

@@ -1,0 +1,42 @@
+"""Keys and values kept between steps of decoding."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+KeysAndValues = tuple[Tensor, Tensor]
+
+
+class Cache:
+    """Owned by the caller, who adds to `length` after each forward pass.
+
+    Room for `capacity` tokens is allocated once, when a layer first writes.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.length = 0
+        self._growing: dict[nn.Module, Tensor] = {}
+        self._fixed: dict[nn.Module, KeysAndValues] = {}
+
+    def extend(self, layer: nn.Module, key: Tensor, value: Tensor) -> KeysAndValues:
+        """Store the new (batch, heads, tokens, head_width), and return all so far."""
+        batch, heads, tokens, head_width = key.shape
+        if layer not in self._growing:
+            self._growing[layer] = key.new_empty(2, batch, heads, self.capacity, head_width)
+        end = self.length + tokens
+        keys, values = self._growing[layer][:, :, :, :end]
+        keys[:, :, self.length :], values[:, :, self.length :] = key, value
+        return keys, values
+
+    def once(self, layer: nn.Module, compute: Callable[[], KeysAndValues]) -> KeysAndValues:
+        """Keys and values that no step changes: those of cross-attention."""
+        if layer not in self._fixed:
+            key, value = compute()
+            self._fixed[layer] = key.contiguous(), value.contiguous()
+        return self._fixed[layer]
+
+    def reorder(self, rows: Tensor) -> None:
+        """Let row `i` continue from row `rows[i]`, which must have read the same memory."""
+        for stored in self._growing.values():
+            stored[:, :, :, : self.length] = stored[:, :, :, : self.length].index_select(1, rows)

@@ -1,0 +1,78 @@
+"""What belongs to one call rather than to a module."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from vmt.nn.cache import Cache
+from vmt.ops.attention import additive, causal_visibility
+from vmt.ops.positions import Grid
+
+
+@dataclass(frozen=True)
+class Context:
+    """Immutable and passed down, so that a forward pass never changes a module."""
+
+    real: Tensor | None = None
+    """(batch, keys): false on padding. With a cache it covers the cached tokens too."""
+    causal: bool = False
+    visible: Tensor | None = None
+    """(batch or 1, 1, queries, keys): which keys each query may see."""
+    bias: Tensor | None = None
+    """(batch or 1, heads or 1, queries, keys): added to attention scores."""
+    grid: Grid | None = None
+    """The shape of the picture's tokens. They follow any tokens that have no place on it."""
+    positions: Tensor | None = None
+    """(batch or 1, tokens): each token's place in its sequence, where that is not its index."""
+    rotate: Callable[[Tensor], Tensor] | None = None
+    """Applied to queries and keys once they are split into heads."""
+    anchors: Tensor | None = None
+    """(batch or 1, tokens, width): added to what queries and keys are made from, but not values."""
+    memory: "tuple[Tensor, Context] | None" = None
+    """The tokens that cross-attention reads, with their own padding, visibility and anchors."""
+    cache: Cache | None = None
+    keep: Tensor | None = None
+    """(batch or 1, kept): the only tokens whose output is wanted. The last block skips the rest."""
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+    def with_bias(self, bias: Tensor) -> Self:
+        return self.but(bias=bias if self.bias is None else self.bias + bias)
+
+    def places(self, x: Tensor) -> Tensor:
+        """(batch or 1, tokens): the position of each token of `x`, counting those already cached."""
+        if self.positions is not None:
+            return self.positions
+        start = self.cache.length if self.cache else 0
+        return torch.arange(start, start + x.shape[1], device=x.device)[None]
+
+    def kept(self, x: Tensor) -> Tensor:
+        """The wanted rows of (batch, tokens, width) or (batch, heads, tokens, width)."""
+        if self.keep is None:
+            return x
+        index = self.keep[:, :, None] if x.ndim == 3 else self.keep[:, None, :, None]
+        batch = index.shape[0] if x.shape[0] == 1 else x.shape[0]
+        index = index.expand(batch, *x.shape[1:-2], -1, x.shape[-1])
+        return x.expand(batch, *x.shape[1:]).gather(-2, index)
+
+    def without_causal_flag(self, queries: int, keys: int, device: torch.device) -> Self:
+        """The same visibility, with causality spelled out as a mask."""
+        if not self.causal:
+            return self
+        past = causal_visibility(queries, keys, device)[None, None]
+        return self.but(causal=False, visible=past if self.visible is None else past & self.visible)
+
+    def mask(self, dtype: torch.dtype) -> Tensor | None:
+        """Padding, visibility and bias as one term for the kept queries' scores. Not causality."""
+        visible = None if self.visible is None else self.kept(self.visible)
+        if self.real is not None:
+            real = self.real[:, None, None]
+            visible = real if visible is None else visible & real
+        bias = None if self.bias is None else self.kept(self.bias).to(dtype)
+        if visible is None:
+            return bias
+        return additive(visible, dtype) if bias is None else additive(visible, dtype) + bias

@@ -1,0 +1,42 @@
+"""The position-wise half of a block."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vmt.nn.context import Context
+
+
+class QuickGELU(nn.Module):
+    """x * sigmoid(1.702 x). Weights trained with it run with plain GELU too, and are silently worse."""
+
+    SLOPE = 1.702
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(x * self.SLOPE) / self.SLOPE
+
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "gelu": nn.GELU,
+    "gelu_tanh": partial(nn.GELU, approximate="tanh"),
+    "quick_gelu": QuickGELU,
+    "relu": nn.ReLU,
+    "silu": nn.SiLU,
+}
+
+
+class FeedForward(nn.Module):
+    """With `gated`, the activation's output scales a second projection."""
+
+    def __init__(self, width: int, hidden: int, activation: nn.Module, bias: bool, gated: bool) -> None:
+        super().__init__()
+        self.up: nn.Module = nn.Linear(width, hidden, bias)
+        self.activation = activation
+        self.gated = nn.Linear(width, hidden, bias) if gated else None
+        self.down: nn.Module = nn.Linear(hidden, width, bias)
+
+    def forward(self, x: Tensor, ctx: Context) -> Tensor:
+        hidden = self.activation(self.up(x))
+        return self.down(hidden if self.gated is None else hidden * self.gated(x))

@@ -1,0 +1,89 @@
+"""Residuals make a block, and blocks make a stack. All take and give (batch, tokens, width)."""
+
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vmt.nn.context import Context
+
+
+class LayerScale(nn.Module):
+    """A learned factor for each channel."""
+
+    def __init__(self, width: int, start: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((width,), start))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.weight
+
+
+class Residual(nn.Module):
+    """The only place that knows where the norm goes, and what scales or drops a branch."""
+
+    def __init__(
+        self,
+        branch: nn.Module,
+        norm: nn.Module,
+        post_norm: bool = False,
+        dropout: float = 0.0,
+        drop_path: float = 0.0,
+        gate: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.norm, self.branch, self.gate = norm, branch, gate
+        self.post_norm, self.dropout, self.drop_path = post_norm, dropout, drop_path
+
+    def forward(self, x: Tensor, ctx: Context) -> Tensor:
+        update = self.branch(x if self.post_norm else self.norm(x), ctx)
+        if self.gate is not None:
+            update = self.gate(update)
+        if self.training and self.dropout:
+            update = F.dropout(update, self.dropout)
+        if self.training and self.drop_path:
+            update = update * F.dropout(update.new_ones(len(update), 1, 1), self.drop_path)
+        x = ctx.kept(x) + update
+        return self.norm(x) if self.post_norm else x
+
+
+class Block(nn.ModuleDict):
+    """Named residuals, in order. The first one is attention, and narrows the tokens to `ctx.keep`."""
+
+    def forward(self, x: Tensor, ctx: Context) -> Tensor:
+        for residual in self.values():
+            x = residual(x, ctx)
+            if ctx.keep is not None:
+                ctx = ctx.but(keep=None)
+        return x
+
+
+class Stack(nn.Module):
+    """Positions, blocks and a final norm. What `positions` puts in the context serves every block."""
+
+    def __init__(
+        self,
+        blocks: Iterable[Block],
+        norm: nn.Module | None = None,
+        positions: nn.Module | None = None,
+        input_norm: nn.Module | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.positions, self.input_norm, self.dropout = positions, input_norm, dropout
+        self.blocks = nn.ModuleList(blocks)
+        self.norm = norm
+
+    def forward(self, x: Tensor, ctx: Context) -> Tensor:
+        if self.positions is not None:
+            x, ctx = self.positions(x, ctx)
+        if self.input_norm is not None:
+            x = self.input_norm(x)
+        x = F.dropout(x, self.dropout, self.training)
+        *early, last = self.blocks
+        every_token = ctx.but(keep=None)
+        for block in early:
+            x = block(x, every_token)
+        x = last(x, ctx)
+        return x if self.norm is None else self.norm(x)

@@ -1,0 +1,44 @@
+"""Exact rewrites that leave fewer and larger operations."""
+
+import torch
+from torch import Tensor, nn
+
+from vmt.nn.attention import Attention, FromSelf, Triple, split_heads
+from vmt.nn.context import Context
+from vmt.nn.feed_forward import FeedForward
+from vmt.nn.stack import LayerScale, Residual
+from vmt.passes.linear import linear_from
+from vmt.passes.rewrite import replace_modules
+
+
+class FusedFromSelf(FromSelf):
+    """Queries, keys and values from one product."""
+
+    def __init__(self, separate: FromSelf) -> None:
+        nn.Module.__init__(self)
+        parts = separate.query, separate.key, separate.value
+        bias = None if separate.query.bias is None else torch.cat([part.bias for part in parts])
+        self.heads = separate.heads
+        self.all = linear_from(torch.cat([part.weight for part in parts]), bias)
+
+    def project(self, x: Tensor, ctx: Context) -> Triple:
+        query, key, value = split_heads(self.all(x), 3 * self.heads).chunk(3, 1)
+        if ctx.anchors is not None:
+            query, key, _ = split_heads(self.all(x + ctx.anchors), 3 * self.heads).chunk(3, 1)
+        return query, key, value
+
+
+def fuse_projections(model: nn.Module) -> None:
+    replace_modules(model, lambda module: FusedFromSelf(module) if type(module) is FromSelf else None)
+
+
+def fold_layer_scale(model: nn.Module) -> None:
+    """Move each branch's scale into its last linear layer."""
+    for residual in model.modules():
+        if isinstance(residual, Residual) and isinstance(residual.gate, LayerScale):
+            name = {Attention: "out", FeedForward: "down"}.get(type(residual.branch))
+            if name and isinstance(last := getattr(residual.branch, name), nn.Linear):
+                scale = residual.gate.weight
+                bias = None if last.bias is None else last.bias * scale
+                setattr(residual.branch, name, linear_from(last.weight * scale[:, None], bias))
+                residual.gate = None

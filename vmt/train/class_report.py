@@ -1,0 +1,79 @@
+"""What shows where a classifier goes wrong: scores by class, confusions, and the worst mistakes."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import ImageOps
+from torch import Tensor
+
+from vmt.base.card import Card
+from vmt.base.errors import UnreadableFile
+from vmt.base.files import write_csv
+from vmt.base.plots import contact_sheet, figure, short
+from vmt.data.images import read_image
+from vmt.data.strings import Strings
+from vmt.infer.metrics import multi_hot
+
+_MOST_CLASSES, _MOST_MISTAKES = 30, 24
+
+
+def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, paths: Strings | None) -> None:
+    """`logits` is (samples, classes); `labels` is (samples, most labels), padded with -1."""
+    classes = len(card.labels)
+    truth = multi_hot(labels, classes).bool()
+    scores = logits.sigmoid() if card.multi_label else logits.softmax(1)
+    said = scores > 0.5 if card.multi_label else multi_hot(scores.argmax(1, keepdim=True), classes).bool()
+
+    right, present, claimed = (truth & said).sum(0), truth.sum(0), said.sum(0)
+    ratios = right / claimed, right / present, 2 * right / (claimed + present)
+    columns = [["" if value.isnan() else f"{value:.4f}" for value in ratio] for ratio in ratios]
+    rows = zip(card.label_ids, card.labels, present.tolist(), *columns, strict=True)
+    write_csv(out / "classes.csv", ("id", "name", "count", "precision", "recall", "f1"), rows)
+
+    names = [name.split(",")[0] for name in card.labels]
+    _plot_confusion(out / "confusion.png", names, truth, said)
+    if paths is not None:
+        _plot_mistakes(out / "mistakes.png", names, truth, said, scores, paths)
+
+
+def _plot_confusion(path: Path, names: list[str], truth: Tensor, said: Tensor) -> None:
+    """With several labels a picture, the cells off the diagonal count only labels that were wrongly said."""
+    errors = (truth != said).sum(0)
+    shown = errors.argsort(descending=True, stable=True)[:_MOST_CLASSES].sort().values
+    truth, said = truth[:, shown], said[:, shown]
+    with torch.autocast("cpu", enabled=False):
+        counts = (truth.float().T @ (said & ~truth).float() + (truth & said).sum(0).diag()).long().numpy()
+    shares = counts / truth.sum(0).clamp(min=1).numpy()[:, None]
+    side = 3 + 0.3 * len(shown)
+    with figure(path, 1, 1, (side, side)) as (axis,):
+        axis.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        ticks = [short(names[index]) for index in shown]
+        axis.set_xticks(range(len(shown)), ticks, rotation=45, ha="right")
+        axis.set_yticks(range(len(shown)), ticks)
+        part = f": the {len(shown)} classes with most errors" if len(shown) < len(names) else ""
+        axis.set(title=f"Confusion on validation data{part}", xlabel="predicted", ylabel="true")
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axis.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=8)
+
+
+def _plot_mistakes(
+    path: Path, names: list[str], truth: Tensor, said: Tensor, scores: Tensor, paths: Strings
+) -> None:
+    wrong = (truth != said).any(1).nonzero()[:, 0]
+    badness = (scores[wrong] - truth[wrong].float()).abs().sum(1)
+
+    def listed(chosen: Tensor) -> str:
+        return short(", ".join(names[index] for index in chosen.nonzero()[:, 0]) or "nothing", 20)
+
+    panels = []
+    for row in wrong[badness.argsort(descending=True)][:_MOST_MISTAKES].tolist():
+        with suppress(UnreadableFile):
+            picture = ImageOps.contain(read_image(paths[row], at_least=224), (224, 224))
+            caption = f"is {listed(truth[row])}\nsaid {listed(said[row])} ({scores[row].max():.0%})"
+            panels.append((picture, f"{caption}\n{short(Path(paths[row]).name, 28)}"))
+    contact_sheet(
+        path, panels, f"{len(wrong):,} of {len(truth):,} wrong" + "; the surest first" * bool(panels)
+    )

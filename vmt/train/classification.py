@@ -1,0 +1,94 @@
+"""The objective of sorting pictures into classes."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmt.data.batches import Batch, Source
+from vmt.data.pictures import Pictures
+from vmt.infer.metrics import accuracy, mean_average_precision, mean_recall, multi_hot
+from vmt.models.base import Model
+from vmt.train.class_report import write_class_report
+from vmt.train.objective import Metrics, Objective
+
+
+class Classification(Objective):
+    """Softmax over the model's labels or, if its card says `multi_label`, a sigmoid for each.
+
+    `mixup` and `cutmix` are the parameters of their beta distributions. Given each class's share
+    of the training samples as `priors`, training adds their logarithm to the logits, so that the
+    model itself learns no preference for common classes (Menon et al. 2021).
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        smoothing: float = 0.0,
+        mixup: float = 0.0,
+        cutmix: float = 0.0,
+        priors: Tensor | None = None,
+    ) -> None:
+        super().__init__(model)
+        self.smoothing = smoothing
+        self.offsets = torch.zeros(())
+        if priors is not None:
+            priors = priors.clamp(1e-6, 1 - 1e-6)
+            self.offsets = priors.logit() / 2 if model.card.multi_label else priors.log()
+        self.mix = _mixer(mixup, cutmix)
+
+    def inputs(self, batch: Batch) -> Tensor:
+        return self.model.processor.normalize(batch["pixels"])
+
+    def loss(self, batch: Batch) -> Metrics:
+        inputs, targets = self.inputs(batch), multi_hot(batch["labels"], len(self.model.card.labels))
+        if self.mix:
+            inputs, targets = self.mix(inputs, targets)
+        self.offsets = self.offsets.to(inputs.device)
+        return {"loss": self._criterion(self.model(inputs).float() + self.offsets, targets, self.smoothing)}
+
+    def _criterion(self, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        if self.model.card.multi_label:
+            return F.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(1).mean()
+        return F.cross_entropy(logits, targets, label_smoothing=smoothing)
+
+    def predict(self, model: Callable[[Tensor], Tensor], batches: Iterable[Batch]) -> list[Tensor]:
+        """All logits, labels and indices into the source, on the CPU."""
+        parts = [
+            (model(self.inputs(batch)).float().cpu(), batch["labels"], batch["index"]) for batch in batches
+        ]
+        return [torch.cat(column).cpu() for column in zip(*parts, strict=True)]
+
+    def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
+        return self.scores(*self.predict(model, batches)[:2])
+
+    def scores(self, logits: Tensor, labels: Tensor) -> dict[str, float]:
+        loss = self._criterion(logits, multi_hot(labels, logits.shape[1]), 0.0).item()
+        scores = {"loss": loss} | accuracy(logits.topk(min(5, logits.shape[1])).indices, labels)
+        if logits.shape[1] <= 5:
+            del scores["top5"]
+        if self.model.card.multi_label:
+            merit = scores["mAP"] = mean_average_precision(logits.nan_to_num(), labels)
+        else:
+            scores["mean_recall"] = mean_recall(logits.argmax(1), labels[:, 0])
+            merit = (
+                scores["top1"] + scores["mean_recall"]
+            ) / 2  # so that giving up a rare class does not pay
+        return scores | {"score": merit - 1e-4 * loss}  # on a small set, ties are common
+
+    def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> None:
+        logits, labels, indices = self.predict(model, batches)
+        paths = source.paths.take(indices.tolist()) if isinstance(source, Pictures) else None
+        write_class_report(out, model.card, logits, labels, paths)
+
+
+def _mixer(mixup: float, cutmix: float) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None:
+    """torchvision's, as timm's takes neither odd batches nor several labels a picture."""
+    if not (mixup or cutmix):
+        return None
+    from torchvision.transforms import v2
+
+    kinds = ((v2.MixUp, mixup), (v2.CutMix, cutmix))
+    return v2.RandomChoice([kind(alpha=alpha) for kind, alpha in kinds if alpha])

@@ -1,0 +1,227 @@
+"""The one training loop."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from vmt.base.console import log, progress_bar
+from vmt.base.errors import require, some
+from vmt.base.hardware import autocast, core_count, pick_precision
+from vmt.data.batches import Batch, Data, Draw
+from vmt.hub.folder import read_folder, save
+from vmt.models.base import Model
+from vmt.nn.stack import Block
+from vmt.passes.checkpointing import checkpoint_blocks
+from vmt.train.curves import plot_curves
+from vmt.train.memory import rows_that_fit
+from vmt.train.objective import Metrics, Objective
+from vmt.train.run import Run, open_run
+from vmt.train.settings import Settings
+from vmt.train.stepper import Stepper
+
+MOST_SKIPPED_IN_A_ROW = 20
+_LOG_EVERY = 10
+_MOST_EVALUATIONS = 15
+_SAVE_SECONDS, _PLOT_SECONDS = 600, 60
+_STEPS_WORTH_COMPILING = 2000
+
+
+def fit(
+    objective: Objective, data: Data, optimizer: torch.optim.Optimizer, config: Settings
+) -> dict[str, float]:
+    """Train into `config.folder`, or go on with the run that is there. Returns the best model's scores.
+
+    Ctrl-C or SIGTERM finishes the step, saves, and exits with the shell's status for that signal.
+    """
+    with open_run(config, data) as run:
+        return _Loop(objective, data, optimizer, config, run).train()
+
+
+class _Loop:
+    def __init__(
+        self, objective: Objective, data: Data, optimizer: torch.optim.Optimizer, config: Settings, run: Run
+    ) -> None:
+        self.objective, self.data, self.config, self.run = objective, data, config, run
+        self.model, self.device = objective.model.train(), objective.model.device
+        self.steps = config.epochs * data.steps_per_epoch
+        self.stepper = Stepper(objective, optimizer, config, self.steps)
+        self.workers = default_workers(self.device) if config.workers is None else config.workers
+        self.best: dict[str, float] = {}
+        self.unlogged: list[Metrics] = []
+        self.logged_at = self.saved_at = self.plotted_at = time.monotonic()
+
+    def train(self) -> dict[str, float]:
+        config, stepper = self.config, self.stepper
+        self._prepare_model()
+        if state := self.run.restore_state():
+            stepper.restore(state)
+            self.best = state["best"]
+            self.run.log(stepper.step, resumed_from=stepper.step)
+            log.info(f"resumed from step {stepper.step:,}")
+            self._save()
+        elif self.objective.evaluate_at_start:
+            self._evaluate()
+        evaluate_every = self.data.steps_per_epoch * math.ceil(config.epochs / _MOST_EVALUATIONS)
+        with _stop_requests() as signals, progress_bar(self.data.train.unit) as bar:
+            task = bar.add_task(
+                "training", total=self.steps, completed=stepper.step, each=self.data.rows_per_step
+            )
+            self.logged_at = time.monotonic()
+            for batch in self.data.training(config.seed, stepper.step, self.steps, self.workers, self._pin):
+                self.unlogged.append(stepper.take(self._to_device(batch)))
+                evaluating = stepper.step % evaluate_every == 0 or stepper.step == self.steps
+                asked = config.save_every and stepper.step % config.save_every == 0
+                stopping = bool(signals)
+                saving = evaluating or asked or stopping or time.monotonic() - self.saved_at > _SAVE_SECONDS
+                if saving or len(self.unlogged) == _LOG_EVERY:
+                    bar.update(task, description=f"loss {self._log():.3f}")
+                if evaluating:
+                    self._evaluate()
+                if saving:
+                    self._save()
+                if stopping:
+                    log.info(
+                        f"stopped and saved at step {stepper.step:,}; the same command goes on from there"
+                    )
+                    raise SystemExit(128 + signals[0])
+                bar.advance(task)
+        return self._finish()
+
+    def _prepare_model(self) -> None:
+        config, data = self.config, self.data
+        if config.checkpointing:
+            checkpoint_blocks(self.model)
+        if config.accumulate:
+            self.stepper.rows = math.ceil(data.rows_per_step / config.accumulate)
+        else:
+            sample, _ = data.train.load(Draw(np.arange(min(4, len(data.train)))))
+            self.stepper.rows = rows_that_fit(self.objective, self._to_device(sample), data.rows_per_step)
+        long_on_gpu = self.device.type == "cuda" and self.steps >= _STEPS_WORTH_COMPILING
+        if config.compile == "on" or (config.compile == "auto" and long_on_gpu):
+            for block in self.model.modules():
+                if isinstance(block, Block):  # alike blocks share one compilation
+                    block.compile()
+        weights = sum(parameter.numel() for parameter in self.model.parameters())
+        log.info(
+            f"{weights / 1e6:.2f} M weights on {self.device} in {str(pick_precision(self.device))[6:]}; "
+            f"{config.epochs} epochs of {data.steps_per_epoch:,} steps, batch {config.batch_size}, "
+            f"{config.optimizer} at {config.lr:g}; writing to {self.run.folder}"
+        )
+
+    @property
+    def _pin(self) -> bool:
+        return self.device.type == "cuda"
+
+    def _to_device(self, batch: Batch) -> Batch:
+        return {name: tensor.to(self.device, non_blocking=self._pin) for name, tensor in batch.items()}
+
+    def _log(self) -> float:
+        """Write the means since the last line, and return the loss. Only this waits for the device."""
+        taken, stepper = [metrics for metrics in self.unlogged if metrics], self.stepper
+        if not taken:
+            require(
+                len(self.unlogged) < _LOG_EVERY,
+                f"the training data cannot be read: {some(self.data.failures, 2)}",
+            )
+            return math.nan
+        values = {name: torch.stack([metrics[name].float() for metrics in taken]) for name in taken[0]}
+        means = {name: value[value.isfinite()].mean().item() for name, value in values.items()}
+        rate = len(self.unlogged) * self.data.rows_per_step / (time.monotonic() - self.logged_at)
+        self.run.log(stepper.step, epoch=self._epoch, lr=stepper.lr, per_second=round(rate, 1), **means)
+        self.unlogged, self.logged_at = [], time.monotonic()
+        skipped = int(stepper.skipped_in_a_row)
+        require(
+            skipped < min(MOST_SKIPPED_IN_A_ROW, self.steps),
+            f"the loss or its gradient was not finite for {skipped} steps up to step {stepper.step}; "
+            "none of them reached the weights or a checkpoint. Try a lower --lr",
+        )
+        return means["loss"]
+
+    @property
+    def _epoch(self) -> float:
+        return round(self.stepper.step / self.data.steps_per_epoch, 3)
+
+    @contextmanager
+    def _validating(self, model: Model) -> Iterator[Iterator[Batch]]:
+        model.eval()
+        with torch.no_grad(), autocast(self.device):
+            yield map(self._to_device, self.data.validation(self.stepper.rows, self.workers, self._pin))
+        self.model.train()
+
+    def _evaluate(self) -> None:
+        step = self.stepper.step
+        candidates = {"val_": self.model}
+        if self.stepper.average and step > self.steps / 2:  # it lags, so earlier it cannot win
+            candidates["averaged_"] = self.stepper.average
+        for prefix, model in candidates.items():
+            with self._validating(model) as batches:
+                scores = self.objective.evaluate(model, batches)
+            self.run.log(step, epoch=self._epoch, **{prefix + name: value for name, value in scores.items()})
+            log.info(f"epoch {self._epoch:g}, {prefix[:-1]}: {summary(scores)}")
+            if all(map(math.isfinite, scores.values())) and scores["score"] > self.best.get(
+                "score", -math.inf
+            ):
+                self.best = {"step": step, **scores}
+                save(model, self.run.folder / "best")
+
+    def _save(self) -> None:
+        finite = torch.stack([parameter.isfinite().all() for parameter in self.model.parameters()]).all()
+        require(
+            finite,
+            f"the weights overflowed by step {self.stepper.step}, and were not saved. Try a lower --lr",
+        )
+        self.run.save_state(self.stepper.state() | {"best": self.best})
+        save(self.model, self.run.folder / "last")
+        if time.monotonic() - self.plotted_at > _PLOT_SECONDS:
+            self._plot()
+        self.saved_at = self.logged_at = time.monotonic()
+
+    def _plot(self) -> None:
+        plot_curves(self.run.history(), self.run.folder / "curves.png")
+        self.plotted_at = time.monotonic()
+
+    def _finish(self) -> dict[str, float]:
+        self._plot()
+        require(self.best, "validation never gave a finite score. Try a lower --lr")
+        best = read_folder(self.run.folder / "best").to(self.device)
+        with self._validating(best) as batches:
+            self.objective.report(best, batches, self.data.val, self.run.folder)
+        log.info(
+            f"best, from step {self.best['step']:,}: {summary(self.best)}; in {self.run.folder / 'best'}"
+        )
+        return self.best
+
+
+def default_workers(device: torch.device) -> int:
+    """On a CPU the model needs the cores, and a worker that interrupts one of them stalls all."""
+    return core_count() // 4 if device.type == "cpu" else min(core_count() - 1, 16)
+
+
+def summary(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if name not in ("score", "step"))
+
+
+@contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """Collect SIGINT and SIGTERM rather than die of them. A second Ctrl-C does not wait."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,144 @@
+"""What the recipes that classify pictures share: flags, data, and defaults that suit the data."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vmt.base.console import log
+from vmt.base.errors import VmtError
+from vmt.data.augment import Augmentation, Augmenter
+from vmt.data.batches import Data
+from vmt.data.pictures import LabelledPictures
+from vmt.data.samples import digits
+from vmt.data.splits import Splits, labelled_splits
+from vmt.models.base import ImageModel
+from vmt.nn.stack import Residual
+from vmt.train.classification import Classification
+from vmt.train.settings import Settings
+from vmt.train.starting import starting_model
+
+_IMAGENET_SCALE = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureSettings(Augmentation, Settings):
+    image_size: int | None = None
+    """Side of the model's input; by default the preset's or the starting weights'."""
+    start_size: float = 1.0
+    """Pictures start at this share of their side, and grow to all of it."""
+    drop_path: float = 0.0
+    """Stochastic depth."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check(self.image_size is None or self.image_size > 0, "image_size", "positive")
+        self.check(0 <= self.randaugment <= 10, "randaugment", "from 0 to 10")
+        self.check(0 <= self.drop_path < 1, "drop_path", "at least 0 and below 1")
+        for name in ("start_size", "crop_scale"):
+            self.check(0 < getattr(self, name) <= 1, name, "above 0 and at most 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierSettings(PictureSettings):
+    mixup: float = 0.0
+    cutmix: float = 0.0
+    smoothing: float = 0.0
+    """Label smoothing."""
+    balance: bool = False
+    """Show rare classes more often, and correct the loss for the imbalance that remains."""
+    probe: bool = False
+    """Fit only a linear head, on the frozen features of --init."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check(0 <= self.smoothing < 1, "smoothing", "at least 0 and below 1")
+        for name in ("mixup", "cutmix"):
+            self.check(getattr(self, name) >= 0, name, "zero or more")
+
+
+def read_splits(config: ClassifierSettings) -> Splits:
+    if config.data is None:
+        log.info("no --data, so training on the built-in sample: scikit-learn's 8 x 8 digits")
+    splits = labelled_splits(config.data or digits(), config.val, config.seed)
+    log.info(
+        f"{len(splits.train.classes):,} classes; {len(splits.train):,} pictures to train on, "
+        f"{len(splits.val):,} {'held out ' * splits.held_out}to validate on"
+    )
+    return splits
+
+
+def suited_defaults(config: ClassifierSettings, splits: Splits, sample_model: str) -> dict[str, Any]:
+    """Defaults for this much data. From scratch at ImageNet's scale, the recipe's own published ones hold."""
+    count = len(splits.train)
+    if count >= _IMAGENET_SCALE and not config.init:
+        return {}
+    common = {"warmup": 0.1, "balance": True, "cutmix": 0.0, "smoothing": 0.1, "weight_decay": 0.05}
+    if config.init:
+        batch_size = power_of_two(count**0.5, 16, 512)
+        return common | {
+            "batch_size": batch_size,
+            "epochs": int(np.clip(round(100 / count**0.4), 3, 30)),
+            "optimizer": "adamw",
+            "lr": 1e-4 * (batch_size / 16) ** 0.5,
+            "layer_decay": 0.8,
+            "crop_scale": 0.5,
+            "randaugment": 0.0,
+            "mixup": 0.0,
+            "drop_path": 0.1,
+            "average": 0.98,
+        }
+    scratch = common | {"optimizer": "muon", "lr": 3e-3, "betas": (0.9, 0.95), "average": 0.99, "mixup": 0.0}
+    if config.data is None:
+        plain = {"crop_scale": 0.8, "flip": False, "randaugment": 0.0, "drop_path": 0.0}
+        return scratch | plain | {"model": sample_model, "epochs": 30, "batch_size": 64}
+    epochs = int(np.clip(round(3000 / count**0.45), 30, 150))
+    # Augmentation pays once a model has seen its pictures often enough to learn them by heart.
+    long = (epochs if config.epochs == type(config).epochs else config.epochs) >= 40
+    return scratch | {
+        "epochs": epochs,
+        "batch_size": power_of_two(count**0.5, 32, 1024),
+        "start_size": 0.5,
+        "crop_scale": 0.25 if long else 0.4,
+        "randaugment": 7.0 if long else 0.0,
+        "drop_path": 0.1 if long else 0.0,
+    }
+
+
+def power_of_two(near: float, least: int, most: int) -> int:
+    return min(max(2 ** round(math.log2(near)), least), most)
+
+
+def classifier_for(config: ClassifierSettings, splits: Splits) -> ImageModel:
+    model = starting_model(config, **({"image_size": config.image_size} if config.image_size else {}))
+    if not isinstance(model, ImageModel):
+        raise VmtError(f"{config.init or config.model} is not a model of pictures")
+    if config.init and config.image_size:
+        model.describe(image=model.processor.image.at(config.image_size))
+    model.relabel(splits.train.classes, splits.train.names, splits.multi_label)
+    set_drop_path(model, config.drop_path)
+    return model
+
+
+def set_drop_path(model: ImageModel, rate: float) -> None:
+    residuals = [module for module in model.modules() if isinstance(module, Residual)]
+    for index, residual in enumerate(residuals):
+        residual.drop_path = residual.drop_path or rate * (index // 2) / max(len(residuals) // 2 - 1, 1)
+
+
+def classification_task(
+    model: ImageModel, splits: Splits, config: ClassifierSettings
+) -> tuple[Classification, Data]:
+    train = LabelledPictures(
+        splits.train, model.processor, Augmenter(config), config.balance, config.start_size
+    )
+    data = Data(
+        train,
+        LabelledPictures(splits.val, model.processor),
+        config.batch_size,
+        facts={"training data": splits.train.digest(), "validation data": splits.val.digest()},
+        held_out=splits.val.paths if splits.held_out else None,
+    )
+    priors = train.class_shares() if config.balance else None
+    return Classification(model, config.smoothing, config.mixup, config.cutmix, priors), data

@@ -1,0 +1,41 @@
+"""How much of a batch to compute at once."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from vmt.base.hardware import autocast
+from vmt.data.batches import Batch
+from vmt.train.objective import Objective, rows_of, split_batch
+
+# Fixed rather than read from what is free, as the parts' size changes rounding, and so a resumed run.
+_HOST_BUDGET = 2 << 30
+_CUDA_SHARE = 0.5
+
+
+def saved_bytes(objective: Objective, batch: Batch) -> int:
+    """What a forward pass holds for its backward pass."""
+    held: dict[int, Tensor] = {}
+
+    def note(tensor: Tensor) -> None:
+        held[tensor.untyped_storage().data_ptr()] = tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda _: _), autocast(objective.model.device):
+        objective.loss(batch)
+    total = sum(tensor.untyped_storage().nbytes() for tensor in held.values())
+    held.clear()
+    return total
+
+
+def rows_that_fit(objective: Objective, sample: Batch, batch_size: int) -> int:
+    """The size of the fewest equal parts of a batch whose activations fit, judged from a few samples."""
+    if not sample or rows_of(sample) < 2:
+        return batch_size
+    half = split_batch(sample, rows_of(sample) // 2)[0]
+    each = (saved_bytes(objective, sample) - saved_bytes(objective, half)) / (rows_of(sample) - rows_of(half))
+    device, budget = objective.model.device, float(_HOST_BUDGET)
+    if device.type == "cuda":
+        state = 24 * sum(parameter.numel() for parameter in objective.model.parameters())
+        budget = max(_CUDA_SHARE * (torch.cuda.get_device_properties(device).total_memory - state), 1)
+    return math.ceil(batch_size / max(1, math.ceil(batch_size * each / budget)))

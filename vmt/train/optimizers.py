@@ -1,0 +1,103 @@
+"""AdamW and Muon, their parameter groups, and the schedule."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from vmt.base.hardware import pick_device, pick_precision
+from vmt.nn.stack import Block
+from vmt.train.settings import Settings
+
+
+def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    """Moves the model to its device. Weight decay reaches linear layers' weights only."""
+    model.to(pick_device(settings.device))
+    matrices = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}
+    hidden = {each for block in model.modules() if isinstance(block, Block) for each in block.parameters()}
+    groups = defaultdict(list)
+    for parameter, depth in _layers_below_top(model).items():
+        if parameter.requires_grad:
+            matrix = parameter in matrices
+            muon = settings.optimizer == "muon" and matrix and parameter in hidden
+            groups[settings.lr * settings.layer_decay**depth, matrix, muon].append(parameter)
+    described = [
+        {"params": parameters, "lr": lr, "weight_decay": settings.weight_decay * matrix, "muon": muon}
+        for (lr, matrix, muon), parameters in groups.items()
+    ]
+    kind = Muon if settings.optimizer == "muon" else torch.optim.AdamW
+    return kind(described, betas=settings.betas, fused=True)
+
+
+def _layers_below_top(model: nn.Module) -> dict[nn.Parameter, int]:
+    """How many blocks lie between each parameter and its tower's output."""
+    depths = dict.fromkeys(model.parameters(), 0)
+    for tower in getattr(model, "towers", [model]):
+        blocks = [module for module in tower.modules() if isinstance(module, Block)]
+        numbers = {each: number for number, block in enumerate(blocks, 1) for each in block.parameters()}
+        number = 0
+        for parameter in tower.parameters():  # in order of assembly, which is that of the forward pass
+            number = numbers.get(parameter, number)
+            after_last = parameter not in numbers and number == len(blocks)
+            depths[parameter] = 0 if after_last else len(blocks) + 1 - number
+    return depths
+
+
+def rate_share(step: int, steps: int, warmup: float) -> float:
+    """The share of the peak rate at `step`: a linear rise, then half a cosine."""
+    rising = min(round(warmup if warmup >= 1 else warmup * steps), steps - 1)
+    if step < rising:
+        return (step + 1) / rising
+    return 0.5 + 0.5 * math.cos(math.pi * (step - rising) / (steps - rising))
+
+
+def orthogonalize(matrices: Tensor, steps: int = 5) -> Tensor:
+    """Bring the singular values of (count, rows, columns) near one, by a Newton-Schulz iteration."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    # torch's and timm's Muon always work in bf16, which some CPUs only emulate.
+    x = (x.mT if tall else x).to(pick_precision(x.device)).contiguous()
+    for _ in range(steps):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+    return (x.mT if tall else x).to(matrices.dtype)
+
+
+class Muon(torch.optim.AdamW):
+    """Orthogonalized momentum (Jordan et al. 2024) for groups marked `muon`; AdamW for the others.
+
+    Updates are scaled to the size of AdamW's, so that one rate and one weight decay serve both.
+    """
+
+    MOMENTUM = 0.95
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            if group.get("muon"):
+                by_shape = defaultdict(list)
+                for parameter in group["params"]:
+                    if parameter.grad is not None:
+                        by_shape[parameter.shape].append(parameter)
+                for parameters in by_shape.values():
+                    self._update(parameters, group["lr"], group["weight_decay"])
+        super().step()
+
+    def _update(self, parameters: list[Any], lr: float, weight_decay: float) -> None:
+        gradient = torch.stack([parameter.grad for parameter in parameters])
+        # As in torch's fused optimizers, `found_inf` skips the step without asking the device about it.
+        taken = 1 - getattr(self, "found_inf", gradient.new_zeros(()))
+        gradient.nan_to_num_(0, 0, 0)
+        for parameter in parameters:
+            parameter.grad = None  # so that AdamW passes over it
+            if not self.state[parameter]:
+                self.state[parameter] = {"momentum": torch.zeros_like(parameter), "step": taken.new_zeros(())}
+        momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+        momentum = torch.stack(momenta).lerp_(gradient, (1 - self.MOMENTUM) * taken)
+        torch._foreach_copy_(momenta, list(momentum))
+        update = orthogonalize(gradient.lerp_(momentum, self.MOMENTUM))
+        update *= -lr * 0.2 * max(update.shape[1:]) ** 0.5 * taken
+        torch._foreach_mul_(parameters, 1 - lr * weight_decay * taken)
+        torch._foreach_add_(parameters, list(update))

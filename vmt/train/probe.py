@@ -1,0 +1,96 @@
+"""A linear probe: logistic regression on a frozen model's features."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vmt.base.console import log, track
+from vmt.base.errors import require
+from vmt.data.batches import Data
+from vmt.data.pictures import LabelledPictures
+from vmt.hub.folder import save
+from vmt.infer.metrics import multi_hot
+from vmt.infer.optimize import optimize
+from vmt.models.base import ImageModel
+from vmt.train.class_report import write_class_report
+from vmt.train.classification import Classification
+from vmt.train.curves import plot_curves
+from vmt.train.fit import default_workers, summary
+from vmt.train.run import open_run
+from vmt.train.settings import Settings
+
+_STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0)
+
+
+def fit_probe(objective: Classification, data: Data, config: Settings) -> dict[str, float]:
+    """Each "step" tries a weaker penalty. It leaves the same files as `fit`."""
+    model, train, val = objective.model, data.train, data.val
+    assert (
+        isinstance(model, ImageModel)
+        and isinstance(train, LabelledPictures)
+        and isinstance(val, LabelledPictures)
+    )
+    require(config.init, "--probe needs --init, as random features tell little")
+    fast = optimize(model, device=config.device)
+
+    def encode(source: LabelledPictures) -> list[Tensor]:
+        batches = replace(data, val=source).validation(32, config.workers or default_workers(fast.device))
+        shown = track(batches, "encoding", "batches", -(-len(source) // 32))
+        return objective.predict(lambda pixels: fast.features(pixels.to(fast.device)), shown)
+
+    with open_run(config, data) as run, torch.no_grad():
+        features, labels, _ = encode(LabelledPictures(train.data, model.processor))
+        val_features, val_labels, indices = encode(val)
+        run.metrics.write_text("")
+        best: dict[str, float] = {}
+        for step, strength in enumerate(_STRENGTHS, 1):
+            weight, bias = _regress(
+                features, labels, len(model.card.labels), model.card.multi_label, strength
+            )
+            scores = objective.scores(val_features @ weight.T + bias, val_labels)
+            run.log(step, C=strength, **{f"val_{name}": value for name, value in scores.items()})
+            if scores["score"] > best.get("score", -np.inf):
+                best = {"step": step, **scores}
+                model.head.load_state_dict({"weight": weight, "bias": bias})
+        for name in ("best", "last"):
+            save(model, run.folder / name)
+        plot_curves(run.history(), run.folder / "curves.png")
+        write_class_report(
+            run.folder, model.card, model.head(val_features), val_labels, val.paths.take(indices)
+        )
+    log.info(f"probe: {summary(best)}; in {run.folder / 'best'}")
+    return best
+
+
+def _regress(
+    features: Tensor, labels: Tensor, classes: int, each: bool, strength: float
+) -> tuple[Tensor, Tensor]:
+    """A head's weight and bias. With `each`, every class is a yes-or-no question of its own."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    mean, spread = features.mean(0), features.std(0).mean()
+
+    def solve(targets: Tensor, count: int) -> Tensor:
+        """(count, width + 1). A class that training never saw is never predicted."""
+        rows = torch.zeros(count, features.shape[1] + 1)
+        seen = targets.unique().long()
+        rows[:, -1] = -30
+        rows[seen] = 0
+        if len(seen) > 1:
+            solver = LogisticRegression(C=strength, class_weight="balanced", max_iter=300)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                solver.fit(((features - mean) / spread).numpy(), targets.numpy())
+            found = torch.from_numpy(np.column_stack((solver.coef_, solver.intercept_))).float()
+            rows[seen[-len(found) :]] = found  # of two classes, scikit-learn gives only the second
+        return rows
+
+    if each:
+        rows = torch.cat([solve(column, 2).diff(dim=0) for column in multi_hot(labels, classes).T])
+    else:
+        rows = solve(labels[:, 0], classes)
+    weight = rows[:, :-1] / spread
+    return weight, rows[:, -1] - weight @ mean

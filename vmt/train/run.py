@@ -1,0 +1,132 @@
+"""A run's folder: its settings, its log, and the state that it resumes from."""
+
+import json
+import math
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from vmt.base.errors import VmtError, check_format, require, some
+from vmt.base.files import PARTIAL, read_json, replacing, write_csv, write_json
+from vmt.data.batches import Data
+from vmt.train.settings import Settings
+
+FORMAT = 1
+# What may differ when a run resumes. The data is known by its facts, not by how its path was typed.
+_FREE = {
+    "out",
+    "data",
+    "val",
+    "workers",
+    "device",
+    "save_every",
+    "tensorboard",
+    "compile",
+    "checkpointing",
+    "accumulate",
+}
+_OUTPUTS = ("best", "last", "metrics.jsonl", "resume.pt")
+
+
+class Run:
+    def __init__(self, folder: Path, tensorboard: bool) -> None:
+        self.folder = folder
+        self.metrics = folder / "metrics.jsonl"
+        self.board = _tensorboard(folder / "tensorboard") if tensorboard else None
+
+    def log(self, step: int, **values: float) -> None:
+        line = {"step": step} | {
+            name: value if math.isfinite(value) else None for name, value in values.items()
+        }
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+        if self.board:
+            for name, value in values.items():
+                self.board.add_scalar(name, value, step)
+
+    def history(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self.metrics.read_text("utf-8").splitlines()]
+
+    def save_state(self, state: dict[str, Any]) -> None:
+        with replacing(self.folder / "resume.pt") as partial, partial.open("wb") as file:
+            try:
+                torch.save(state | {"logged": self.metrics.stat().st_size}, file)
+            except RuntimeError as error:  # how torch reports a full disk
+                raise error.__context__ or error from None
+
+    def restore_state(self) -> dict[str, Any] | None:
+        """The last saved state, if any. What was logged after it is dropped, as those steps come again."""
+        path, state = self.folder / "resume.pt", None
+        if path.exists():
+            try:
+                state = torch.load(path, map_location="cpu", weights_only=True)
+            except (RuntimeError, EOFError, pickle.UnpicklingError):
+                raise VmtError(
+                    f"{path} is damaged; start from --init {self.folder / 'last'} in a new --out"
+                ) from None
+        else:
+            trained = (self.folder / "last").exists()
+            require(not trained, f"{self.folder} holds a run whose resume.pt is gone; choose another --out")
+        with self.metrics.open("a") as file:
+            file.truncate(min(state["logged"], file.tell()) if state else 0)
+        return state
+
+
+@contextmanager
+def open_run(settings: Settings, data: Data) -> Iterator[Run]:
+    """Start a run, or continue the same one. A folder that holds another is refused and left as it is."""
+    folder = settings.folder
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=8)  # a killed run's workers hold it until they notice
+    except Timeout:
+        raise VmtError(f"another process is training in {folder}") from None
+    try:
+        _claim(folder, settings, data)
+        for pattern in (f".*{PARTIAL}*", f"*/.*{PARTIAL}*"):
+            for leftover in folder.glob(pattern):
+                leftover.unlink()
+        run = Run(folder, settings.tensorboard)
+        yield run
+        if run.board:
+            run.board.close()
+    finally:
+        lock.release()
+
+
+def _claim(folder: Path, settings: Settings, data: Data) -> None:
+    record = folder / "run.json"
+    ours = json.loads(json.dumps(asdict(settings) | data.facts, default=str))
+    if record.exists():
+        stored = read_json(record)
+        check_format(record, stored.get("format"), FORMAT)
+        theirs = stored["settings"]
+        shared = sorted((ours.keys() & theirs.keys()) - _FREE)
+        differ = [
+            f"{name} was {theirs[name]}, is {ours[name]}" for name in shared if ours[name] != theirs[name]
+        ]
+        if not differ:
+            return
+        started = any((folder / name).exists() for name in ("best", "last", "resume.pt"))
+        require(not started, f"{folder} holds another run ({some(differ, 12)}); choose another --out")
+    else:
+        present = [name for name in _OUTPUTS if (folder / name).exists()]
+        require(not present, f"{folder} holds {some(present)} of something else; choose another --out")
+    if data.held_out:
+        write_csv(folder / "held-out.csv", ["path"], ([name] for name in data.held_out))
+    write_json(record, {"format": FORMAT, "settings": ours})
+
+
+def _tensorboard(folder: Path) -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise VmtError("--tensorboard needs `pip install tensorboard`") from None
+    return SummaryWriter(str(folder))

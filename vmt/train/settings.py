@@ -1,0 +1,91 @@
+"""The flags that every recipe takes."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import tyro
+
+from vmt.base.errors import require
+from vmt.base.hardware import pick_device
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    data: Path | None = None
+    """Training data. Without it, a small built-in sample is used."""
+    val: Path | None = None
+    """Validation data. By default the data's own or, if it has none, a seeded share of it."""
+    out: Path | None = None
+    """Folder for the run; by default one in runs/, named after the data and the model."""
+    model: str = ""
+    """A preset to train from scratch (see `vmt models`)."""
+    init: str | None = None
+    """Weights to start from: a model folder or a hub id."""
+    set: tuple[str, ...] = ()
+    """Changes to the preset's config, such as depth=24 positions=rotary."""
+    epochs: int = 10
+    batch_size: int = 64
+    """Samples in one optimizer step."""
+    lr: float = 1e-3
+    """Peak learning rate."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    betas: tuple[float, float] = (0.9, 0.999)
+    weight_decay: float = 0.05
+    layer_decay: float = 1.0
+    """Each layer's rate over that of the layer above it."""
+    warmup: float = 0.1
+    """Steps of warm-up or, if below 1, their share of the run. A cosine decay follows."""
+    clip: float = 1.0
+    """Largest norm of the gradient; 0 is no limit."""
+    average: float = 0.0
+    """Decay of a moving average of the weights, which competes for best/; 0 is none."""
+    accumulate: int = 0
+    """Parts that a batch is computed in; 0 picks the fewest that fit in memory."""
+    checkpointing: bool = False
+    """Compute activations twice, to hold less memory."""
+    compile: Literal["auto", "on", "off"] = "auto"
+    """Whether to use torch.compile; auto does for long runs on CUDA."""
+    seed: int = 0
+    device: str = "auto"
+    workers: int | None = None
+    """Processes that load data. The result does not depend on it."""
+    save_every: int = 0
+    """Steps between saves. A run also saves at each evaluation, and every ten minutes."""
+    tensorboard: bool = False
+    """Also log to OUT/tensorboard."""
+
+    def __post_init__(self) -> None:
+        self.check(0 < self.lr < float("inf"), "lr", "positive")
+        for name in ("epochs", "batch_size"):
+            self.check(getattr(self, name) > 0, name, "positive")
+        for name in ("weight_decay", "warmup", "clip", "accumulate", "seed", "workers", "save_every"):
+            self.check((getattr(self, name) or 0) >= 0, name, "zero or more")
+        self.check(0 <= self.average < 1, "average", "at least 0 and below 1")
+        self.check(0 < self.layer_decay <= 1, "layer_decay", "above 0 and at most 1")
+        require(not (self.init and self.set), "--set changes a preset, so it cannot go with --init")
+        pick_device(self.device)
+
+    def check(self, condition: bool, name: str, wanted: str) -> None:
+        require(condition, f"--{name.replace('_', '-')} must be {wanted}, not {getattr(self, name)}")
+
+    @property
+    def folder(self) -> Path:
+        model = "-".join(Path(self.init).parts[-2:]) if self.init else self.model
+        return self.out or Path("runs", f"{self.data.resolve().stem if self.data else 'sample'}-{model}")
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def parse(config: type[S], arguments: list[str] | None, **defaults: Any) -> S:
+    """The flags, over `defaults`, over the class's own.
+
+    A recipe parses twice: once to find its data, and again with defaults that suit that data.
+    """
+    default = replace(config(), **defaults)
+    parsed = tyro.cli(config, args=arguments, default=default)
+    require(
+        not parsed.init or parsed.model == default.model, "give --model (from scratch) or --init, not both"
+    )
+    return parsed

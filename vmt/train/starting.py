@@ -1,0 +1,31 @@
+"""The model that a run starts from."""
+
+import json
+from typing import Any
+
+import torch
+
+from vmt.base.errors import require
+from vmt.hub.loading import load
+from vmt.models import create
+from vmt.models.base import Model
+from vmt.train.settings import Settings
+
+
+def starting_model(settings: Settings, **changes: Any) -> Model:
+    """`--init`'s weights, or the preset `--model` with `changes` and `--set`, seeded."""
+    torch.manual_seed(settings.seed)
+    if settings.init:
+        return load(settings.init)
+    for change in settings.set:
+        name, equals, text = change.partition("=")
+        require(equals, f"--set takes NAME=VALUE, not {change!r}")
+        changes[name.replace("-", "_")] = _value(text)
+    return create(settings.model, **changes)
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text.lower().replace("none", "null"))
+    except ValueError:
+        return text
