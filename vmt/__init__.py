@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vmt.apps.classifier import Classifier as Classifier
     from vmt.apps.embedder import Embedder as Embedder
+    from vmt.apps.zero_shot import ZeroShotClassifier as ZeroShotClassifier
     from vmt.base.errors import VmtError as VmtError
     from vmt.data.images import read_image as read_image
     from vmt.hub.folder import save as save
@@ -18,6 +19,7 @@ _HOMES = {
     "Classifier": "apps.classifier",
     "Embedder": "apps.embedder",
     "VmtError": "base.errors",
+    "ZeroShotClassifier": "apps.zero_shot",
     "create": "models",
     "load": "hub.loading",
     "optimize": "infer.optimize",

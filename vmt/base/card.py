@@ -30,15 +30,28 @@ class ImageInput:
 
 
 @dataclass(frozen=True)
+class TextInput:
+    """How text becomes ids, beside what the tokenizer says."""
+
+    length: int
+    pad_id: int = 0
+    clean: Literal["none", "repair", "bare"] = "none"
+    """`repair` mends encodings and HTML entities, `bare` strips ASCII punctuation; both lower the case."""
+
+
+@dataclass(frozen=True)
 class Card:
     architecture: dict[str, Any] = field(default_factory=dict)
     image: ImageInput | None = None
+    text: TextInput | None = None
     labels: list[str] = field(default_factory=list)
     """A name for each output. Names may repeat: ImageNet has two cranes."""
     label_ids: list[str] = field(default_factory=list)
     """A unique id for each output."""
     multi_label: bool = False
     """Whether each label is scored on its own, by a sigmoid."""
+    threshold: float | None = None
+    """If set, a label is given only where the sigmoid of its logit reaches this."""
 
     def __post_init__(self) -> None:
         unique = len(self.labels) == len(self.label_ids) == len(set(self.label_ids))
@@ -54,13 +67,15 @@ class Card:
     def from_json(cls, content: Any, origin: object) -> Self:
         check_format(origin, content.get("format") if isinstance(content, dict) else None, FORMAT)
         try:
-            image = content["image"]
+            image, text = content["image"], content["text"]
             return cls(
                 architecture=content["architecture"],
                 image=image and ImageInput(**with_tuples(image)),
+                text=text and TextInput(**text),
                 labels=[label["name"] for label in content["labels"]],
                 label_ids=[label["id"] for label in content["labels"]],
                 multi_label=content["multi_label"],
+                threshold=content["threshold"],
             )
         except (KeyError, TypeError) as error:
             raise VmtError(f"{origin} is damaged: {error!r}") from None

@@ -46,6 +46,13 @@ def autocast(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, dtype)
 
 
+def seed_device(device: torch.device, seed: int) -> None:
+    """Seed the CPU's generator and the device's. `torch.manual_seed` is too slow to call at each step."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
 def core_count() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -38,11 +38,13 @@ def short(text: str, width: int = 24) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def contact_sheet(path: Path, pictures: Sequence[tuple[Any, str]], title: str, columns: int = 6) -> None:
+def contact_sheet(
+    path: Path, pictures: Sequence[tuple[Any, str]], title: str, columns: int = 6, panel: float = 2.1
+) -> None:
     """Pictures, each above its caption."""
     columns = max(1, min(columns, len(pictures)))
-    with figure(path, max(1, math.ceil(len(pictures) / columns)), columns, (2.1, 2.4)) as axes:
-        axes[0].figure.suptitle(textwrap.fill(printable(title), 22 * columns))
+    with figure(path, max(1, math.ceil(len(pictures) / columns)), columns, (panel, panel + 0.3)) as axes:
+        axes[0].figure.suptitle(textwrap.fill(printable(title), int(10 * panel * columns)))
         for axis in axes:
             axis.set(xticks=[], yticks=[], frame_on=False)
         for axis, (picture, caption) in zip(axes, pictures, strict=False):

@@ -24,6 +24,8 @@ class Augmentation:
     """Mirror half of the pictures. Turn it off where left and right matter, as in text."""
     randaugment: float = 0.0
     """RandAugment's magnitude, up to 10, for two operations a picture. 0 is off."""
+    erase: float = 0.0
+    """The chance that a random rectangle is filled with noise."""
     albumentations: Path | None = None
     """A pipeline saved by albumentations (JSON or YAML), applied before the crop."""
 
@@ -56,6 +58,8 @@ class Augmenter:
             random.seed(draws.getrandbits(32))  # timm draws from both global generators
             np.random.seed(draws.getrandbits(32))
             image = self._randaugment(image)
+        if draws.random() < settings.erase:
+            _erase(image, draws)
         return image
 
     def _apply_pipeline(self, image: Image.Image, seed: int) -> Image.Image:
@@ -83,6 +87,14 @@ def random_box(size: tuple[int, int], aspect: float, smallest: float, draws: ran
     width, height = min(width * shrink, size[0]), min(height * shrink, size[1])
     left, top = draws.uniform(0, size[0] - width), draws.uniform(0, size[1] - height)
     return left, top, min(left + width, size[0]), min(top + height, size[1])
+
+
+def _erase(image: Image.Image, draws: random.Random) -> None:
+    area, aspect = image.width * image.height * draws.uniform(0.02, 1 / 3), 3.3 ** draws.uniform(-1, 1)
+    width = min(math.ceil((area * aspect) ** 0.5), image.width)
+    height = min(math.ceil((area / aspect) ** 0.5), image.height)
+    noise = Image.frombytes("RGB", (width, height), draws.randbytes(3 * width * height))
+    image.paste(noise, (draws.randint(0, image.width - width), draws.randint(0, image.height - height)))
 
 
 def load_pipeline(path: Path) -> Any:

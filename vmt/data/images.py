@@ -46,6 +46,12 @@ def read_image(source: Picture | BinaryIO, at_least: int | None = None) -> Image
         raise UnreadableFile(name_of(source), getattr(error, "strerror", None) or str(error)) from None
 
 
+def scaled_to(image: Image.Image, side: int) -> Image.Image:
+    """For showing: the longer side becomes `side`."""
+    width, height = (max(1, round(each * side / max(image.size))) for each in image.size)
+    return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2)
+
+
 def name_of(source: object) -> str:
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)

@@ -7,6 +7,7 @@ from torch import Tensor
 from vmt.base.errors import UnreadableFile
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Batch, Draw, Source
+from vmt.data.captioned import Captioned
 from vmt.data.labelled import Labelled
 from vmt.data.processor import Processor
 from vmt.data.strings import Strings
@@ -94,3 +95,32 @@ def _repeat_rare(data: Labelled) -> Tensor:
     counts = data.counts()
     repeats = np.sqrt(counts.max() / counts[data.rarest_labels()]).round()
     return torch.repeat_interleave(torch.from_numpy(repeats).long())
+
+
+class CaptionedPictures(Pictures):
+    """Adds `captions` (batch, each), as indices into the data's, and their `ids` (batch, each, tokens).
+
+    Each picture comes once an epoch, with `each` of its captions: text costs less than pictures do.
+    """
+
+    def __init__(
+        self,
+        data: Captioned,
+        processor: Processor,
+        augmenter: Augmenter | None,
+        each: int,
+        start_size: float = 1.0,
+    ) -> None:
+        super().__init__(data.paths, processor, augmenter, start_size=start_size)
+        self.data, self.ids = data, processor.encode(data.captions)
+        self.counts = data.pairs[:, 0].bincount()
+        self.starts, self.each = self.counts.cumsum(0) - self.counts, min(each, int(self.counts.max()))
+
+    def complete(self, batch: Batch, draw: Draw) -> Batch:
+        def some_pairs(index: int) -> np.ndarray:
+            order = np.random.default_rng(draw.seed_of(index)).permutation(int(self.counts[index]))
+            return int(self.starts[index]) + np.resize(order, self.each)  # repeats, if it has too few
+
+        captions = self.data.pairs[np.stack([some_pairs(index) for index in batch["index"].tolist()]), 1]
+        spec = self.processor.text
+        return batch | {"captions": captions, "ids": self.ids.padded(captions, spec.pad_id, spec.length)}

@@ -8,16 +8,33 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vmt.base.card import Card, ImageInput
+from vmt.base.card import Card, ImageInput, TextInput
 from vmt.base.errors import VmtError
 from vmt.data.images import Picture, read_image
+from vmt.data.text import Sequences, Tokenizer, encode_all
 
 Box = tuple[float, float, float, float]
 
 
 class Processor:
-    def __init__(self, card: Card) -> None:
-        self.card = card
+    def __init__(self, card: Card, tokenizer: Tokenizer | None = None) -> None:
+        self.card, self.tokenizer = card, tokenizer
+
+    @property
+    def text(self) -> TextInput:
+        if self.card.text is None or self.tokenizer is None:
+            raise VmtError("this model has no tokenizer, so it does not take text")
+        return self.card.text
+
+    def texts(self, texts: str | Iterable[str]) -> Tensor:
+        """Text to padded ids, (batch, length). Overlong text keeps its end token, and the cut is logged."""
+        sequences = self.encode([texts] if isinstance(texts, str) else texts)
+        return sequences.padded(torch.arange(len(sequences)), self.text.pad_id, self.text.length)
+
+    def encode(self, texts: Iterable[str]) -> Sequences:
+        spec = self.text
+        assert self.tokenizer
+        return encode_all(texts, self.tokenizer, spec.clean, spec.length)
 
     @property
     def image(self) -> ImageInput:

@@ -14,7 +14,6 @@ from vmt.data.labelled import Labelled
 from vmt.data.layouts import find_splits, read_labelled
 from vmt.data.strings import Strings
 
-HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 10_000
 
 
@@ -45,9 +44,11 @@ def labelled_splits(data: Path, val: Path | None, seed: int) -> Splits:
     return Splits(train, given.matched_to(train.classes, train.names, "the training data"))
 
 
-def hold_out(paths: Strings, strata: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(
+    paths: Strings, strata: np.ndarray, seed: int, share: float = 0.2
+) -> tuple[np.ndarray, np.ndarray]:
     """Indices to train and to validate on. A stratum of two or more is on both sides; no file's copy is."""
-    share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(paths))
+    share = min(share, MOST_HELD_OUT / len(paths))
     order = np.random.default_rng(seed).permutation(len(paths))
     order = order[np.argsort(strata[order], kind="stable")]
     held = np.zeros(len(paths), bool)

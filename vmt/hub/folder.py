@@ -10,12 +10,14 @@ from safetensors.torch import save_file
 from vmt.base.card import Card
 from vmt.base.errors import VmtError, require
 from vmt.base.files import PathLike, read_json, replacing, write_json
-from vmt.hub.weights import Tensors, assemble, read_tensors
+from vmt.data.text import Tokenizer
+from vmt.hub.weights import assemble, read_tensors
 from vmt.models.base import Config, Model
 from vmt.passes.linear import is_packed
 
 CARD = "card.json"
 WEIGHTS = "model.safetensors"
+TOKENIZER = "tokenizer.json"
 
 
 def save(model: Model, folder: PathLike) -> None:
@@ -32,6 +34,8 @@ def save(model: Model, folder: PathLike) -> None:
     with ExitStack() as files:  # it closes in reverse, so the card, which marks a model folder, lands last
         card = files.enter_context(replacing(folder / CARD))
         write_json(card, model.card.to_json())
+        if model.tokenizer:
+            files.enter_context(replacing(folder / TOKENIZER)).write_text(model.tokenizer.definition, "utf-8")
         weights = files.enter_context(replacing(folder / WEIGHTS))
         try:
             save_file(tensors, weights)
@@ -43,12 +47,13 @@ def save(model: Model, folder: PathLike) -> None:
 def read_folder(folder: Path) -> Model:
     card = Card.from_json(read_json(folder / CARD), folder / CARD)
     require((folder / WEIGHTS).is_file(), f"{folder} lacks {WEIGHTS}")
-    return from_card(card, read_tensors(folder / WEIGHTS), folder)
-
-
-def from_card(card: Card, tensors: Tensors, origin: object) -> Model:
-    model = assemble(Config.from_json(card.architecture), tensors, origin)
+    model = assemble(Config.from_json(card.architecture), read_tensors(folder / WEIGHTS), folder)
     outputs = len(model.card.labels)
-    require(len(card.labels) == outputs, f"{origin} has {len(card.labels)} labels for {outputs} outputs")
-    model.card = card
+    require(len(card.labels) == outputs, f"{folder} has {len(card.labels)} labels for {outputs} outputs")
+    model.card, model.tokenizer = card, read_tokenizer(folder) if card.text else None
     return model
+
+
+def read_tokenizer(folder: Path) -> Tokenizer | None:
+    path = folder / TOKENIZER
+    return Tokenizer(path.read_text("utf-8")) if path.is_file() else None

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from vmt.base.errors import VmtError, require
 from vmt.base.files import PathLike
-from vmt.hub import transformers_vision
-from vmt.hub.folder import CARD, read_folder
+from vmt.hub import clip_layouts, transformers_vision
+from vmt.hub.folder import CARD, read_folder, read_tokenizer
 from vmt.hub.rules import Conversion
 from vmt.hub.source import Checkpoint
 from vmt.hub.timm_layout import convert_timm
@@ -18,6 +18,9 @@ Converter = Callable[[Checkpoint], Conversion]
 BY_MODEL_TYPE: dict[str, Converter] = {
     "vit": transformers_vision.convert_vit,
     "dinov2": transformers_vision.convert_vit,
+    "swin": transformers_vision.convert_swin,
+    "clip": clip_layouts.convert_clip,
+    "siglip": clip_layouts.convert_siglip,
 }
 
 
@@ -45,13 +48,16 @@ def read_checkpoint(checkpoint: Checkpoint) -> Model:
     except KeyError as error:
         raise VmtError(f"{checkpoint} lacks the setting or tensor {error}") from None
     model = assemble(found.config, found.tensors, checkpoint)
-    model.describe(image=found.image, multi_label=found.multi_label)
+    model.tokenizer = read_tokenizer(checkpoint.folder) if found.text else None
+    model.describe(image=found.image, text=found.text, multi_label=found.multi_label)
     if found.labels:
         model.describe(labels=list(found.labels.values()), label_ids=list(found.labels))
     return model
 
 
 def _converter(checkpoint: Checkpoint) -> Converter:
+    if checkpoint.has("open_clip_config.json"):  # a timm config beside it tells of the image tower only
+        return clip_layouts.convert_open_clip
     hint = f"; did you mean {checkpoint.folder / 'best'}?" if checkpoint.has(f"best/{CARD}") else ""
     require(checkpoint.has("config.json"), f"{checkpoint} is not a model folder: it has no {CARD}{hint}")
     settings = checkpoint.json("config.json")

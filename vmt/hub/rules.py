@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from vmt.base.card import ImageInput
+from vmt.base.card import ImageInput, TextInput
 from vmt.base.errors import require, some
 from vmt.hub.weights import Tensors
 from vmt.models.base import Config
@@ -61,6 +61,10 @@ def transposed(tensor: Tensor) -> Tensor:
     return tensor.T.contiguous()
 
 
+WINDOWED = "attention.branch.attention."
+"""Where a block with windows has its attention."""
+
+
 def attention_rules(qkv: str | tuple[str, str, str], out: str, ours: str = "attention.branch.") -> list[Rule]:
     """From one fused projection or three separate ones, and the output projection."""
     names = tuple(f"{ours}project.{name}" for name in ("query", "key", "value"))
@@ -69,10 +73,14 @@ def attention_rules(qkv: str | tuple[str, str, str], out: str, ours: str = "atte
 
 
 def block_rules(
-    qkv: str | tuple[str, str, str], out: str, norms: tuple[str, str], mlp: tuple[str, str]
+    qkv: str | tuple[str, str, str],
+    out: str,
+    norms: tuple[str, str],
+    mlp: tuple[str, str],
+    attention: str = "attention.branch.",
 ) -> list[Rule]:
     return [
-        *attention_rules(qkv, out),
+        *attention_rules(qkv, out, attention),
         *map(Rule, norms, ("attention.norm", "mlp.norm")),
         *map(Rule, mlp, ("mlp.branch.up", "mlp.branch.down")),
     ]
@@ -121,3 +129,4 @@ class Conversion:
     labels: dict[str, str] | None = None
     """Names by id, in the order of the outputs."""
     multi_label: bool = False
+    text: TextInput | None = None

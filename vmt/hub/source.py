@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from vmt.base.errors import VmtError, require
-from vmt.base.files import PathLike, read_json
+from vmt.base.files import PathLike, cache_folder, read_json, write_json
 from vmt.hub.weights import Tensors, read_tensors
 
 _WEIGHTS = ("open_clip_model.safetensors", "model.safetensors", "model.safetensors.index.json")
+_NO_SAFETENSORS = "has no safetensors weights, and vmt does not unpickle .bin or .pt files"
 _SETTINGS = (
     *(
         "card.json",
@@ -27,9 +28,11 @@ class Checkpoint:
         self.name, path = str(source), Path(source).expanduser()
         require(not path.is_file(), f"{source} is a file; give the model's folder")
         if not path.is_dir():
-            like_id = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
+            like_id = isinstance(source, str) and re.fullmatch(
+                r"\w+([.-]\w+)*/\w+([.-]\w+)*", source, re.ASCII
+            )
             require(like_id, f"{source} is neither a folder nor a hub id such as 'owner/name'")
-            path = _cached(self.name) or _download(self.name)
+            path = _fetch(self.name)
         self.folder = path
 
     def __str__(self) -> str:
@@ -45,7 +48,7 @@ class Checkpoint:
     @cached_property
     def weight_files(self) -> list[Path]:
         files = _weight_files(self.folder)
-        require(files, f"{self} has no safetensors weights, and vmt does not unpickle .bin or .pt files")
+        require(files, f"{self} {_NO_SAFETENSORS}")
         return files
 
     @cached_property
@@ -60,42 +63,63 @@ def _weight_files(folder: Path) -> list[Path]:
     return found
 
 
-def _cached(repository: str) -> Path | None:
-    """The repository's folder if all that we need of it is on disk, so that no network is touched."""
+def _fetch(repository: str) -> Path:
+    """The repository's folder in huggingface_hub's cache. Once it is whole, no network is touched."""
     from huggingface_hub import try_to_load_from_cache
 
-    for name in _WEIGHTS:
-        if isinstance(path := try_to_load_from_cache(repository, name), str):
-            folder = Path(path).parent
-            # Another library may have fetched the weights alone. The cache also remembers absent files.
-            settled = all(try_to_load_from_cache(repository, name) for name in _SETTINGS)
-            return folder if settled and all(file.is_file() for file in _weight_files(folder)) else None
-    return None
+    cached = (try_to_load_from_cache(repository, name) for name in _WEIGHTS)
+    folder = next((Path(path).parent for path in cached if isinstance(path, str)), None)
+    if folder and _is_whole(folder):
+        return folder
+    return _download(repository)
+
+
+def _is_whole(folder: Path) -> bool:
+    """Another library may have fetched the weights but not what prepares the input."""
+    present = {path.name for path in (*folder.iterdir(), *_weight_files(folder)) if path.is_file()}
+    if not present >= {path.name for path in _weight_files(folder)}:
+        return False
+    listing = _listing(folder)
+    if listing.is_file():
+        return present >= set(read_json(listing))
+    if "open_clip_model.safetensors" in present:
+        return present >= {"open_clip_config.json", "tokenizer.json"}
+    settings = read_json(folder / "config.json") if "config.json" in present else {}
+    text = "text_config" in settings or "vocab_size" in settings
+    pictures = "vision_config" in settings or not text
+    inputs = {"tokenizer.json"} if text else set()
+    if pictures and "architecture" not in settings:
+        inputs.add("preprocessor_config.json")
+    return bool(settings) and present >= inputs
+
+
+def _listing(folder: Path) -> Path:
+    """Where the names of the files that a revision needs are noted."""
+    return cache_folder("hub") / f"{folder.name}.json"
 
 
 def _download(repository: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download
-
-    def fetch(name: str) -> Path | None:
-        try:
-            return Path(hf_hub_download(repository, name))
-        except errors.RemoteEntryNotFoundError:
-            return None
+    from huggingface_hub import errors, hf_hub_download, list_repo_files
 
     try:
-        found = [path for path in map(fetch, _SETTINGS) if path]
-        require(found, f"{repository} holds no model that vmt knows")
-        if next(filter(None, map(fetch, _WEIGHTS)), None):
-            for shard in _weight_files(found[0].parent):
-                fetch(shard.name)
+        offered = list_repo_files(repository)
+        weights = [name for name in _WEIGHTS if name in offered][:1]
+        require(weights, f"{repository} {_NO_SAFETENSORS}")
+        names = [*(name for name in _SETTINGS if name in offered), *weights]
+        folder, *_ = (Path(hf_hub_download(repository, name)).parent for name in names)
+        for shard in _weight_files(folder):
+            hf_hub_download(repository, shard.name)
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise VmtError(
             f"{repository} is not a folder here, nor a model open to you on huggingface.co"
         ) from None
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError, errors.OfflineModeIsEnabled) as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+    except VmtError:
+        raise
+    except Exception as error:  # the HTTP client's errors differ between huggingface_hub's versions
+        cause = (str(error).strip() or repr(error)).splitlines()[0]
         raise VmtError(
             f"{repository} is not a folder here, is not cached, and cannot be downloaded ({cause}); "
             "check the name, connect once, or give a model folder"
         ) from None
-    return found[0].parent
+    write_json(_listing(folder), names)
+    return folder

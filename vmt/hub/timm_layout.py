@@ -9,14 +9,27 @@ import torch
 from vmt.base.card import ImageInput
 from vmt.base.errors import VmtError, require
 from vmt.data.imagenet import class_name, imagenet_ids
-from vmt.hub.rules import Conversion, Rule, block_rules, convert, drop, expect, flat, only, rows, under
+from vmt.hub.rules import (
+    WINDOWED,
+    Conversion,
+    Rule,
+    block_rules,
+    convert,
+    drop,
+    expect,
+    flat,
+    only,
+    rows,
+    under,
+)
 from vmt.hub.source import Checkpoint
 from vmt.hub.weights import Tensors
+from vmt.models.swin import SwinConfig
 from vmt.models.vit import ViTConfig
 
-BLOCK = block_rules("attn.qkv", "attn.proj", ("norm1", "norm2"), ("mlp.fc1", "mlp.fc2"))
+_BLOCK_PARTS = "attn.qkv", "attn.proj", ("norm1", "norm2"), ("mlp.fc1", "mlp.fc2")
 VIT = [
-    *under("blocks.{}.", "stack.blocks.{}.", BLOCK),
+    *under("blocks.{}.", "stack.blocks.{}.", block_rules(*_BLOCK_PARTS)),
     Rule("blocks.{}.ls1.gamma", "stack.blocks.{}.attention.gate.weight"),
     Rule("blocks.{}.ls2.gamma", "stack.blocks.{}.mlp.gate.weight"),
     Rule("patch_embed.proj", "patches.project", flat),
@@ -27,6 +40,22 @@ VIT = [
     Rule("fc_norm", "norm"),
     Rule("head", "head"),
     drop("mask_token", "used in pre-training only"),
+]
+
+_SWIN_BLOCK = [
+    *block_rules(*_BLOCK_PARTS, WINDOWED),
+    Rule("attn.relative_position_bias_table", f"{WINDOWED}positions.table"),
+    drop("attn.relative_position_index", "follows from the window's size"),
+    drop("attn_mask", "follows from the input's size"),
+]
+SWIN = [
+    *under("layers.{}.blocks.{}.", "stages.{}.stack.blocks.{}.", _SWIN_BLOCK),
+    Rule("layers.{}.downsample.norm", "stages.{}.merge.norm"),
+    Rule("layers.{}.downsample.reduction", "stages.{}.merge.project"),
+    Rule("patch_embed.proj", "patches.project", flat),
+    Rule("patch_embed.norm", "stages.0.stack.input_norm"),
+    Rule("norm", "norm"),
+    Rule("head.fc", "head"),
 ]
 
 _VIT_NAME = re.compile(
@@ -61,6 +90,9 @@ def convert_timm(checkpoint: Checkpoint) -> Conversion:
             num_classes=classes,
         )
         return Conversion(config, tensors, image, _labels(settings, classes))
+    if name.startswith("swin_"):
+        tensors = convert(checkpoint.tensors, SWIN, checkpoint)
+        return Conversion(_swin_config(tensors, image, classes), tensors, image, _labels(settings, classes))
     raise VmtError(f"{checkpoint} is timm's {name!r}, an architecture that vmt does not implement")
 
 
@@ -96,6 +128,23 @@ def _vit_config(tensors: Tensors, image: ImageInput, token: bool, origin: object
         pool="token" if token else "average",
         extra_tokens=prefix - token,
         norm_after_pool="norm.weight" in tensors,
+    )
+
+
+def _swin_config(tensors: Tensors, image: ImageInput, classes: int) -> SwinConfig:
+    width, patch_values = tensors["patches.project.weight"].shape
+    blocks = [name.split(".")[1] for name in tensors if name.endswith("positions.table")]
+    stages = range(len(set(blocks)))
+    tables = [tensors[f"stages.{stage}.stack.blocks.0.{WINDOWED}positions.table"] for stage in stages]
+    return SwinConfig(
+        width=width,
+        depths=tuple(blocks.count(str(stage)) for stage in stages),
+        heads=tuple(table.shape[1] for table in tables),
+        window=tuple((math.isqrt(len(table)) + 1) // 2 for table in tables),
+        mlp_ratio=len(tensors["stages.0.stack.blocks.0.mlp.branch.up.weight"]) / width,
+        image_size=image.size,
+        patch_size=math.isqrt(patch_values // 3),
+        num_classes=classes,
     )
 
 

@@ -1,9 +1,10 @@
 """transformers' image models."""
 
 from vmt.base.errors import require
-from vmt.hub.rules import Conversion, Rule, block_rules, convert, drop, expect, flat, rows, under
+from vmt.hub.rules import WINDOWED, Conversion, Rule, block_rules, convert, drop, expect, flat, rows, under
 from vmt.hub.source import Checkpoint
-from vmt.hub.transformers_settings import image_input, is_multi_label, labels, layer_settings
+from vmt.hub.transformers_settings import activation, image_input, is_multi_label, labels, layer_settings
+from vmt.models.swin import SwinConfig
 from vmt.models.vit import ViTConfig
 
 _QKV = ("attention.attention.query", "attention.attention.key", "attention.attention.value")
@@ -48,6 +49,44 @@ def convert_vit(checkpoint: Checkpoint) -> Conversion:
         image_size=settings["image_size"],
         patch_size=settings["patch_size"],
         layer_scale=1.0 if dino else None,
+    )
+    image = image_input(checkpoint, settings["image_size"])
+    return Conversion(config, tensors, image, labels(settings, classes), is_multi_label(settings))
+
+
+def _swin_rules(stages: int) -> list[Rule]:
+    qkv = ("attention.self.query", "attention.self.key", "attention.self.value")
+    block = [
+        *block_rules(qkv, _OUT, _NORMS, _MLP, WINDOWED),
+        Rule("attention.self.relative_position_bias_table", f"{WINDOWED}positions.table"),
+        drop("attention.self.relative_position_index", "follows from the window's size"),
+    ]
+    body = [
+        *under("encoder.layers.{}.blocks.{}.", "stages.{}.stack.blocks.{}.", block),
+        Rule("embeddings.patch_embeddings.projection", "patches.project", flat),
+        Rule("embeddings.norm", "stages.0.stack.input_norm"),
+        Rule("layernorm", "norm"),
+        drop("embeddings.mask_token", "used in pre-training only"),
+    ]
+    for stage in range(1, stages):  # they merge at the end of a stage, and we at the start of the next
+        merge = [Rule("norm", "norm"), Rule("reduction", "project")]
+        body += under(f"encoder.layers.{stage - 1}.downsample.", f"stages.{stage}.merge.", merge)
+    return _with_head("swin.", body)
+
+
+def convert_swin(checkpoint: Checkpoint) -> Conversion:
+    settings = checkpoint.json("config.json")
+    expect(settings, checkpoint, num_channels=3, qkv_bias=True, use_absolute_embeddings=False)
+    tensors = convert(checkpoint.tensors, _swin_rules(len(settings["depths"])), checkpoint)
+    classes = len(tensors.get("head.weight", ()))
+    config = SwinConfig().but(
+        **{name: settings[name] for name in ("depths", "mlp_ratio", "image_size", "patch_size")},
+        width=settings["embed_dim"],
+        heads=settings["num_heads"],
+        window=settings["window_size"],
+        activation=activation(settings["hidden_act"]),
+        norm_eps=settings["layer_norm_eps"],
+        num_classes=classes,
     )
     image = image_input(checkpoint, settings["image_size"])
     return Conversion(config, tensors, image, labels(settings, classes), is_multi_label(settings))

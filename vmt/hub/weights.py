@@ -38,10 +38,15 @@ class _SkipInit(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def skeleton(config: Config) -> Model:
+    """A model with shapes but no values."""
+    with torch.device("meta"), _SkipInit():
+        return config.build()
+
+
 def assemble(config: Config, tensors: Mapping[str, Tensor], origin: object) -> Model:
     """The model of `config` holding exactly `tensors`, in fp32 and eval mode."""
-    with torch.device("meta"), _SkipInit():
-        model = config.build()
+    model = skeleton(config)
     wanted = model.state_dict()
     require(
         not (missing := wanted.keys() - tensors.keys()), f"{origin} lacks the weights {some(sorted(missing))}"

@@ -3,12 +3,19 @@
 from typing import Any
 
 from vmt.base.errors import choose
-from vmt.models import vit
+from vmt.models import clip, swin, vit
 from vmt.models.base import Config, Model
 
-PRESETS: dict[str, Config] = {**vit.PRESETS}
+PRESETS: dict[str, Config] = {**vit.PRESETS, **swin.PRESETS, **clip.PRESETS}
 
 
 def create(preset: str, **changes: Any) -> Model:
-    """A model with random weights, from a preset and changes to its config."""
-    return choose("preset", preset, PRESETS).but(**changes).build()
+    """A model with random weights, from a preset and changes to its config.
+
+    A part may be named by its own preset: `create("clip_b32", image="swin_t")`.
+    """
+    config = choose("preset", preset, PRESETS)
+    for name, value in changes.items():
+        if isinstance(value, str) and isinstance(getattr(config, name, None), Config):
+            changes[name] = choose("preset", value, PRESETS)
+    return config.but(**changes).build()

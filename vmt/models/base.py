@@ -1,7 +1,7 @@
 """What all families share: a config that is stored as JSON, and a model that carries its card."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from vmt.base.card import Card, ImageInput, with_tuples
 from vmt.base.errors import VmtError, choose, require
 from vmt.data.processor import Processor
+from vmt.data.text import Tokenizer
 
 FAMILIES: dict[str, type["Config"]] = {}
 
@@ -28,10 +29,14 @@ class Config:
         raise NotImplementedError
 
     def but(self, **changes: Any) -> Self:
-        known = dict.fromkeys(field.name for field in fields(self))
-        for name in changes:
-            choose(f"{self.family} setting", name, known)
-        return replace(self, **with_tuples(changes))
+        """A changed copy. A name such as `text.depth` reaches into a part's config."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name, value in sorted(with_tuples(changes).items()):
+            outer, _, inner = name.partition(".")
+            current = choose(f"{self.family} setting", outer, values)
+            require(not inner or isinstance(current, Config), f"{outer} has no settings of its own")
+            values[outer] = current.but(**{inner: value}) if inner else value
+        return replace(self, **values)
 
     def to_json(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -48,6 +53,9 @@ class Config:
 
 
 class Model(nn.Module):
+    embedding_width: int
+    tokenizer: Tokenizer | None = None
+
     def __init__(self, config: Config, image: ImageInput | None = None, classes: int = 0) -> None:
         super().__init__()
         self.config = config
@@ -56,7 +64,7 @@ class Model(nn.Module):
 
     @property
     def processor(self) -> Processor:
-        return Processor(self.card)
+        return Processor(self.card, self.tokenizer)
 
     @property
     def device(self) -> torch.device:
@@ -70,15 +78,27 @@ class Model(nn.Module):
         """(batch, 3, height, width) to (batch, width), in rows of unit length."""
         raise VmtError(f"a {self.config.family} model does not embed pictures")
 
+    def encode_text(self, ids: Tensor) -> Tensor:
+        """(batch, tokens) to (batch, width), in rows of unit length."""
+        raise VmtError(f"a {self.config.family} model does not embed text")
+
+    @property
+    def towers(self) -> list["Model"]:
+        """The parts that each run from an input to the output."""
+        return [self]
+
+    def part_for(self, inputs: Literal["image", "text"]) -> Self:
+        """A view that holds no more than what reads these inputs."""
+        return self
+
 
 class ImageModel(Model):
     """An image tower, with a classifier head if it has labels."""
 
     head: nn.Module
-    feature_width: int
 
     def features(self, pixels: Tensor) -> Tensor:
-        """(batch, 3, height, width) to (batch, feature_width): what the head sees."""
+        """(batch, 3, height, width) to (batch, embedding_width): what the head sees."""
         raise NotImplementedError
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -90,7 +110,7 @@ class ImageModel(Model):
 
     def new_head(self, classes: int) -> nn.Module:
         require(classes >= 0, f"num_classes cannot be {classes}")
-        return nn.Linear(self.feature_width, classes) if classes else nn.Identity()
+        return nn.Linear(self.embedding_width, classes) if classes else nn.Identity()
 
     def relabel(self, ids: list[str], names: list[str], multi_label: bool = False) -> None:
         """Give the model a head for these classes. It starts at zero, but for classes that it knew."""
@@ -105,5 +125,9 @@ class ImageModel(Model):
                 self.head.load_state_dict({name: value[rows] for name, value in old.state_dict().items()})
         self.config = self.config.but(num_classes=len(ids))
         self.describe(
-            architecture=self.config.to_json(), labels=names, label_ids=ids, multi_label=multi_label
+            architecture=self.config.to_json(),
+            labels=names,
+            label_ids=ids,
+            multi_label=multi_label,
+            threshold=None,
         )

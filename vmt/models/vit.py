@@ -46,6 +46,8 @@ PRESETS = {
 
 class ViT(ImageModel):
     config: ViTConfig
+    patch_drop = 0.0
+    """The share of patches that training leaves out."""
 
     def __init__(self, config: ViTConfig) -> None:
         size = (config.image_size,) * 2 if isinstance(config.image_size, int) else config.image_size
@@ -54,7 +56,7 @@ class ViT(ImageModel):
             0 < config.patch_size <= min(size), f"image size {size} is below one patch of {config.patch_size}"
         )
         super().__init__(config, ImageInput(size, size), config.num_classes)
-        self.feature_width = config.width
+        self.embedding_width = config.width
         self.prefix_length = (config.pool == "token") + config.extra_tokens
         grid = size[0] // config.patch_size, size[1] // config.patch_size
 
@@ -72,10 +74,23 @@ class ViT(ImageModel):
     def tokens(self, pixels: Tensor, keep: Tensor | None = None) -> Tensor:
         """(batch, 3, height, width) to (batch, tokens, width): the prefix, then patches in reading order."""
         squares, grid = self.patches.cut(pixels)
+        positions = None
+        if self.training and self.patch_drop:
+            squares, positions = self._some_patches(squares)
         x = self.patches(squares)
         if self.prefix is not None:
             x = torch.cat((self.prefix.expand(x.shape[0], -1, -1), x), 1)
-        return self.stack(x, Context(grid=grid, keep=keep))
+        return self.stack(x, Context(grid=grid, positions=positions, keep=keep))
+
+    def _some_patches(self, squares: Tensor) -> tuple[Tensor, Tensor]:
+        """A random share of each picture's patches, and the positions of the prefix and those."""
+        batch, count, _ = squares.shape
+        chosen = torch.rand(batch, count, device=squares.device).argsort(1)
+        chosen = chosen[:, : max(1, round(count * (1 - self.patch_drop)))]
+        prefix = torch.arange(self.prefix_length, device=squares.device).expand(batch, -1)
+        return squares.take_along_dim(chosen[..., None], 1), torch.cat(
+            (prefix, chosen + self.prefix_length), 1
+        )
 
     def features(self, pixels: Tensor) -> Tensor:
         if self.config.pool == "token":

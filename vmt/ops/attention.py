@@ -1,6 +1,7 @@
 """Dense attention. Queries, keys and values are (batch, heads, tokens, head_width) throughout.
 
-A `mask` is added to the scores, and broadcasts to (batch, heads, queries, keys).
+A `mask` is added to the scores, and broadcasts to (batch, heads, queries, keys). Its first
+dimension may also divide the batch, and then repeats: one mask for each window of every picture.
 """
 
 import torch
@@ -24,7 +25,9 @@ def causal_visibility(queries: int, keys: int, device: torch.device) -> Tensor:
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """(batch, heads, queries, keys), each row summing to one."""
     scores = (query * scale) @ key.mT
-    return (scores if mask is None else scores.add_(mask)).softmax(-1)
+    if mask is not None:
+        scores = (scores.unflatten(0, (-1, mask.shape[0] if mask.ndim == 4 else 1)) + mask).flatten(0, 1)
+    return scores.softmax(-1)
 
 
 def plain_attention(
@@ -51,4 +54,6 @@ def fused_attention(
         mask, causal = future if mask is None else mask + future, False
     if plain:
         return plain_attention(query, key, value, mask, scale, dropout)
+    if mask is not None and mask.ndim == 4 and mask.shape[0] not in (1, query.shape[0]):
+        mask = mask.repeat(query.shape[0] // mask.shape[0], 1, 1, 1)
     return F.scaled_dot_product_attention(query, key, value, mask, dropout, causal, scale=scale)

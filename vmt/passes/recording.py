@@ -1,21 +1,33 @@
-"""Attention maps."""
+"""Recording attention weights."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from vmt.nn.context import Context
 from vmt.nn.kernels import Fused, Plain
+from vmt.nn.windows import Windowed
+from vmt.ops.positions import Grid
 from vmt.passes.rewrite import twin
 
 M = TypeVar("M", bound=nn.Module)
 
 
-def record_attention(model: M, run: Callable[[M], object]) -> dict[str, Tensor]:
-    """Each dense attention's weights (batch, heads, queries, keys) in `run`, by module name, in order."""
-    maps: dict[str, Tensor] = {}
+@dataclass(frozen=True)
+class Record:
+    weights: Tensor
+    """(batch, heads, queries, keys). Windows count as batch."""
+    grid: Grid | None
+    """Of the whole picture, if the keys lie on one."""
+
+
+def record_attention(model: M, run: Callable[[M], object]) -> dict[str, Record]:
+    """What each dense attention does during `run`, by its module's name, in order."""
+    records: dict[str, Record] = {}
+    whole_grids: list[Grid] = []
 
     class Recorder(Plain):
         def __init__(self, scale: float, name: str) -> None:
@@ -23,13 +35,19 @@ def record_attention(model: M, run: Callable[[M], object]) -> dict[str, Tensor]:
             self.name = name
 
         def weights(self, query: Tensor, key: Tensor, ctx: Context) -> Tensor:
-            maps[self.name] = super().weights(query, key, ctx.but(keep=None))
-            return ctx.kept(maps[self.name])
+            weights = super().weights(query, key, ctx.but(keep=None))
+            records[self.name] = Record(weights, whole_grids.pop() if whole_grids else ctx.grid)
+            return ctx.kept(weights)
+
+    def note_grid(module: nn.Module, inputs: Any) -> None:
+        whole_grids.append(inputs[1].grid)
 
     model = twin(model)
     for name, module in list(model.named_modules()):
-        if isinstance(module, Fused | Plain):
+        if isinstance(module, Windowed):
+            module.register_forward_pre_hook(note_grid)
+        elif isinstance(module, Fused | Plain):
             model.set_submodule(name, Recorder(module.scale, name.removesuffix(".kernel")))
     with torch.inference_mode():
         run(model.eval())
-    return maps
+    return records

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ImageOps
 from torch import Tensor
 
 from vmt.base.card import Card
 from vmt.base.errors import UnreadableFile
 from vmt.base.files import write_csv
 from vmt.base.plots import contact_sheet, figure, short
-from vmt.data.images import read_image
+from vmt.data.images import read_image, scaled_to
 from vmt.data.strings import Strings
 from vmt.infer.metrics import multi_hot
 
@@ -71,7 +70,7 @@ def _plot_mistakes(
     panels = []
     for row in wrong[badness.argsort(descending=True)][:_MOST_MISTAKES].tolist():
         with suppress(UnreadableFile):
-            picture = ImageOps.contain(read_image(paths[row], at_least=224), (224, 224))
+            picture = scaled_to(read_image(paths[row], at_least=224), 224)
             caption = f"is {listed(truth[row])}\nsaid {listed(said[row])} ({scores[row].max():.0%})"
             panels.append((picture, f"{caption}\n{short(Path(paths[row]).name, 28)}"))
     contact_sheet(

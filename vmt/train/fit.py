@@ -160,7 +160,8 @@ class _Loop:
         candidates = {"val_": self.model}
         if self.stepper.average and step > self.steps / 2:  # it lags, so earlier it cannot win
             candidates["averaged_"] = self.stepper.average
-        for prefix, model in candidates.items():
+        for prefix, trained in candidates.items():
+            model = self.objective.as_delivered(trained)
             with self._validating(model) as batches:
                 scores = self.objective.evaluate(model, batches)
             self.run.log(step, epoch=self._epoch, **{prefix + name: value for name, value in scores.items()})
@@ -191,6 +192,11 @@ class _Loop:
         self._plot()
         require(self.best, "validation never gave a finite score. Try a lower --lr")
         best = read_folder(self.run.folder / "best").to(self.device)
+        if start := next(
+            (line for line in self.run.history() if line["step"] == 0 and "val_score" in line), None
+        ):
+            before = {name[4:]: value for name, value in start.items() if name.startswith("val_")}
+            log.info(f"before training: {summary(before)}")
         with self._validating(best) as batches:
             self.objective.report(best, batches, self.data.val, self.run.folder)
         log.info(

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from vmt.base.console import log
-from vmt.base.errors import VmtError
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Data
 from vmt.data.pictures import LabelledPictures
 from vmt.data.samples import digits
 from vmt.data.splits import Splits, labelled_splits
 from vmt.models.base import ImageModel
+from vmt.models.clip import image_tower
 from vmt.nn.stack import Residual
 from vmt.train.classification import Classification
 from vmt.train.settings import Settings
@@ -74,7 +74,15 @@ def suited_defaults(config: ClassifierSettings, splits: Splits, sample_model: st
     count = len(splits.train)
     if count >= _IMAGENET_SCALE and not config.init:
         return {}
-    common = {"warmup": 0.1, "balance": True, "cutmix": 0.0, "smoothing": 0.1, "weight_decay": 0.05}
+    common = {
+        "warmup": 0.1,
+        "balance": True,
+        "cutmix": 0.0,
+        "erase": 0.0,
+        "clip": 1.0,
+        "smoothing": 0.1,
+        "weight_decay": 0.05,
+    }
     if config.init:
         batch_size = power_of_two(count**0.5, 16, 512)
         return common | {
@@ -111,9 +119,9 @@ def power_of_two(near: float, least: int, most: int) -> int:
 
 
 def classifier_for(config: ClassifierSettings, splits: Splits) -> ImageModel:
-    model = starting_model(config, **({"image_size": config.image_size} if config.image_size else {}))
-    if not isinstance(model, ImageModel):
-        raise VmtError(f"{config.init or config.model} is not a model of pictures")
+    model = image_tower(
+        starting_model(config, **({"image_size": config.image_size} if config.image_size else {}))
+    )
     if config.init and config.image_size:
         model.describe(image=model.processor.image.at(config.image_size))
     model.relabel(splits.train.classes, splits.train.names, splits.multi_label)

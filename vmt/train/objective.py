@@ -39,6 +39,10 @@ class Objective:
     def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> None:
         """Write what helps to judge the best model."""
 
+    def as_delivered(self, model: Model) -> Model:
+        """What to evaluate, and to save as best, in place of the weights that train."""
+        return model
+
     def weight(self, batch: Batch) -> Tensor | int:
         """How many things `loss` takes its mean over."""
         return rows_of(batch)

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from vmt.base.hardware import pick_device, pick_precision
+from vmt.models.base import Model
 from vmt.nn.stack import Block
 from vmt.train.settings import Settings
 
 
-def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+def make_optimizer(model: Model, settings: Settings) -> torch.optim.Optimizer:
     """Moves the model to its device. Weight decay reaches linear layers' weights only."""
     model.to(pick_device(settings.device))
     matrices = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}
@@ -31,10 +32,10 @@ def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimize
     return kind(described, betas=settings.betas, fused=True)
 
 
-def _layers_below_top(model: nn.Module) -> dict[nn.Parameter, int]:
+def _layers_below_top(model: Model) -> dict[nn.Parameter, int]:
     """How many blocks lie between each parameter and its tower's output."""
     depths = dict.fromkeys(model.parameters(), 0)
-    for tower in getattr(model, "towers", [model]):
+    for tower in model.towers:
         blocks = [module for module in tower.modules() if isinstance(module, Block)]
         numbers = {each: number for number, block in enumerate(blocks, 1) for each in block.parameters()}
         number = 0

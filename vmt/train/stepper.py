@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from vmt.base.hardware import pick_precision
+from vmt.base.hardware import pick_precision, seed_device
 from vmt.data.batches import Batch, derive_seed
 from vmt.train.objective import Metrics, Objective
 from vmt.train.optimizers import rate_share
@@ -33,7 +33,8 @@ class Stepper:
         share = rate_share(self.step, self.steps, self.settings.warmup)
         for group, peak in zip(self.optimizer.param_groups, self._peaks, strict=True):
             group["lr"] = peak * share
-        self._seed()
+        # Each step's draws come from its number, so there is no generator's state to save.
+        seed_device(self.model.device, derive_seed(self.settings.seed, self.step))
         self.step += 1
         if not batch:
             return {}
@@ -57,13 +58,6 @@ class Stepper:
                     list(self.average.parameters()), list(self.model.parameters()), 1 - decay
                 )
         return metrics | {"grad_norm": norm, "skipped": skip.float()}
-
-    def _seed(self) -> None:
-        """Each step's draws come from its number, so there is no generator's state to save."""
-        seed, device = derive_seed(self.settings.seed, self.step), self.model.device
-        torch.default_generator.manual_seed(seed)
-        if device.type != "cpu":
-            torch.get_device_module(device).manual_seed(seed)
 
     @property
     def lr(self) -> float:

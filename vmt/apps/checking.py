@@ -1,0 +1,93 @@
+"""Finding what is wrong with a data set before training on it."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vmt.base.console import track
+from vmt.base.errors import UnreadableFile
+from vmt.base.hardware import core_count
+from vmt.data.images import read_image
+from vmt.data.labelled import Labelled, match_classes
+from vmt.data.splits import identical_files
+from vmt.data.strings import Strings
+from vmt.infer.streams import ordered_map
+
+Finding = dict[str, Any]
+_SIDE = 12
+_SAME_PICTURE = 0.998  # correlation of thumbnails; saving again or shrinking leaves more than this
+_BLOCK = 4096
+
+
+def class_findings(splits: dict[str, Labelled]) -> Iterator[Finding]:
+    """Each class's count in each split, then the classes that a split lacks."""
+    ids: list[str] = []
+    names: list[str] = []
+    counts: list[dict[str, int]] = []
+    for split in sorted(splits, key=lambda name: name != "train"):
+        data = splits[split]
+        matches = match_classes(data.classes, ids, names)
+        for class_id, name, count, found in zip(
+            data.classes, data.names, data.counts(), matches, strict=True
+        ):
+            if len(found) != 1:
+                found = [len(ids)]
+                ids, names, counts = [*ids, class_id], [*names, name], [*counts, dict.fromkeys(splits, 0)]
+            counts[found[0]][split] += int(count)
+    for class_id, name, count in zip(ids, names, counts, strict=True):
+        yield {"kind": "class", "class": class_id, "name": name, "counts": count}
+    for class_id, count in zip(ids, counts, strict=True):
+        yield from (
+            {"kind": "missing", "class": class_id, "split": each} for each in count if not count[each]
+        )
+
+
+def picture_findings(splits: dict[str, Strings]) -> Iterator[Finding]:
+    """Unreadable files, then pictures that are in two splits, also if resized or saved again."""
+    thumbnails = {}
+    for split, paths in splits.items():
+        thumbnails[split] = np.zeros((len(paths), 3 * _SIDE**2), np.uint8)
+        results = track(
+            ordered_map(_thumbnail, paths, core_count()), f"reading {split}", "pictures", len(paths)
+        )
+        for index, result in enumerate(results):
+            if isinstance(result, UnreadableFile):
+                yield {"kind": "unreadable", "path": result.path, "error": result.cause}
+            else:
+                thumbnails[split][index] = result
+    for first, second in combinations(splits, 2):
+        alike = _look_alikes(thumbnails[first], thumbnails[second])
+        copies = {index: splits[first][twin] for index, twin in alike}
+        for index, twin in sorted((copies | identical_files(splits[first], splits[second])).items()):
+            yield {"kind": "copy", "splits": [first, second], "paths": [twin, splits[second][index]]}
+
+
+def _thumbnail(path: str) -> np.ndarray | UnreadableFile:
+    try:
+        return np.asarray(
+            read_image(path, at_least=96).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+        ).ravel()
+    except UnreadableFile as error:
+        return error
+
+
+def _look_alikes(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[int, int]]:
+    """(index into `second`, index into `first`)"""
+
+    def standardized(block: np.ndarray) -> np.ndarray:
+        # Each channel on its own, or two pictures of mostly one colour would correlate by that alone.
+        planes = block.reshape(len(block), -1, 3).astype(np.float32)
+        centred = (planes - planes.mean(1, keepdims=True)).reshape(len(block), -1)
+        return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1)
+
+    for start in range(0, len(second), _BLOCK):
+        rows = standardized(second[start : start + _BLOCK])
+        for other in range(0, len(first), _BLOCK):
+            likeness = rows @ standardized(first[other : other + _BLOCK]).T
+            for row in np.flatnonzero(likeness.max(1) > _SAME_PICTURE):
+                twin = other + int(likeness[row].argmax())
+                if np.abs(first[twin].astype(int) - second[start + row]).mean() < 8:
+                    yield start + int(row), twin

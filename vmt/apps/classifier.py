@@ -1,0 +1,75 @@
+"""Pictures to labels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from vmt.apps.runner import Pictures, Runner
+from vmt.base.card import Card
+from vmt.base.errors import UnreadableFile, require
+from vmt.base.files import PathLike
+from vmt.infer.optimize import Mode
+from vmt.infer.streams import Outcome
+from vmt.models.base import Model
+
+DEFAULT_MODEL = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
+NONE = "none of these"
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    label: str
+    score: float
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    path: str
+    labels: list[Label] = field(default_factory=list)
+    """Best first."""
+    error: str | None = None
+
+
+class Classifier:
+    """Labels pictures with a model folder, a hub id or a loaded model."""
+
+    def __init__(
+        self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
+    ) -> None:
+        self.runner = Runner(model, mode, device)
+        self.card: Card = self.runner.model.card
+        require(
+            self.card.labels,
+            f"{self.runner.name} has no labels; see `vmt zero-shot`, or `vmt train vit_imagenet --init`",
+        )
+
+    def __call__(self, pictures: Pictures, top: int = 5) -> list[Result]:
+        """One result for each input, in order. An unreadable file's result has an `error`."""
+        return list(self.stream(pictures, top))
+
+    def stream(self, pictures: Pictures, top: int = 5) -> Iterator[Result]:
+        """The same, one at a time, in constant memory."""
+        require(top > 0, f"top must be positive, not {top}")
+        return (self.result(name, row, top) for name, row in self.logits(pictures))
+
+    def logits(self, pictures: Pictures) -> Iterator[Outcome]:
+        """Each input's name, with a logit for each of the card's labels."""
+        return self.runner.over_pictures(self.runner.for_images, pictures)
+
+    def result(self, name: str, logits: Tensor | UnreadableFile, top: int) -> Result:
+        if isinstance(logits, UnreadableFile):
+            return Result(name, error=str(logits))
+        return Result(name, best_labels(self.card, logits, top))
+
+
+def best_labels(card: Card, logits: Tensor, top: int) -> list[Label]:
+    scores = logits.sigmoid() if card.multi_label else logits.softmax(0)
+    best = logits.topk(min(top, len(logits))).indices
+    if card.threshold is not None:
+        best = best[logits[best].sigmoid() >= card.threshold]
+        if not len(best):
+            return [Label(NONE, 1 - logits.max().sigmoid().item(), NONE)]
+    pairs = zip(best.tolist(), scores[best].tolist(), strict=True)
+    return [Label(card.labels[index], score, card.label_ids[index]) for index, score in pairs]

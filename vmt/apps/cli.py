@@ -1,0 +1,47 @@
+"""The `vmt` command."""
+
+import io
+import sys
+from importlib import import_module
+
+from vmt.base.console import run_program
+from vmt.base.errors import choose
+
+# Name: module in `commands`, function, and its line in the help.
+COMMANDS = {
+    "classify": ("labelling", "classify", "Label pictures with a classifier"),
+    "zero-shot": ("labelling", "zero_shot", "Label pictures with any words"),
+    "eval": ("labelling", "evaluate", "Score a model on labelled data"),
+    "embed": ("embedding", "embed", "Turn pictures into vectors"),
+    "attention": ("inspecting", "attention", "Draw where a model looks"),
+    "check": ("inspecting", "check", "Find what is wrong with a data set"),
+    "train": ("training", "train", "Run a recipe"),
+    "models": ("inspecting", "models", "List presets and pretrained models"),
+}
+
+
+def dispatch(arguments: list[str]) -> int | None:
+    if not arguments or arguments[0] in ("-h", "--help"):
+        lines = [f"  {name:<11}{about}" for name, (_, _, about) in COMMANDS.items()]
+        print("usage: vmt COMMAND ...\n", *lines, "\n`vmt COMMAND --help` lists its flags.", sep="\n")
+        return 0 if arguments else 2
+    if arguments[0] == "--version":
+        from importlib.metadata import version
+
+        print("vmt", version("vmt"))
+        return 0
+    name, *rest = arguments
+    module, function, _ = choose("command", name, COMMANDS)
+    command = getattr(import_module(f"vmt.apps.commands.{module}"), function)
+    if name == "train":  # its flags are the recipe's
+        return command(rest)
+    import tyro
+
+    plain = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
+    return tyro.cli(command, args=rest, prog=f"vmt {name}", config=plain)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # file names need not be valid text
+    run_program(lambda: dispatch(sys.argv[1:]))

@@ -1,0 +1,61 @@
+"""Flags and output that commands share."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Literal, TypeVar
+
+from vmt.base.console import printable, track
+from vmt.base.errors import require, some
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    model: str | None = None
+    """A model folder or a hub id."""
+    mode: Literal["exact", "balanced", "fastest"] = "balanced"
+    """How much accuracy may be traded for speed."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    json: bool = False
+    """Print JSON lines, not a table."""
+
+
+def print_json(line: object) -> None:
+    print(json.dumps(line), flush=True)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], widths: Sequence[int] = ()) -> None:
+    """With `widths`, each row is printed as it comes. Nothing is ever cut."""
+    cells: Iterable[list[str]] = ([printable(cell) for cell in row] for row in rows)
+    if not widths:
+        cells = list(cells)
+        widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
+    for row in chain([[header.upper() for header in headers]], cells):
+        print("  ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
+
+
+def pictures_in(paths: Sequence[str]) -> Iterator[str]:
+    """The files named, and the pictures in the folders named."""
+    from vmt.data.walk import expand
+
+    require(paths, "name at least one picture or folder")
+    found = expand(paths)
+    first = next(found, None)
+    require(first is not None, f"no pictures in {some(paths)}")
+    return chain([first or ""], found)
+
+
+def with_progress(
+    results: Iterable[T], paths: Sequence[str], doing: str, printing: bool = True
+) -> Iterable[T]:
+    """A bar, unless the results themselves are appearing on the terminal."""
+    from vmt.data.walk import expand
+
+    if not sys.stderr.isatty() or (printing and sys.stdout.isatty()):
+        return results
+    return track(results, doing, "pictures", sum(1 for _ in expand(paths)))

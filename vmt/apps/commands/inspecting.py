@@ -1,0 +1,120 @@
+"""`vmt attention`, `vmt check` and `vmt models`."""
+
+from pathlib import Path
+from typing import Literal
+
+from vmt.apps.commands.common import ModelFlags, print_json, print_table
+from vmt.base.console import printable
+from vmt.base.errors import require
+
+PRETRAINED = {
+    "timm/vit_small_patch16_224.augreg_in21k_ft_in1k": "ImageNet classifier; the default of classify",
+    "google/vit-base-patch16-224": "ImageNet classifier",
+    "microsoft/swin-tiny-patch4-window7-224": "ImageNet classifier",
+    "facebook/dinov2-small": "picture features",
+    "timm/vit_base_patch32_clip_224.openai": "pictures and text, quick",
+    "google/siglip-base-patch16-224": "pictures and text, accurate; the default of zero-shot and embed",
+}
+
+
+def attention(
+    path: str,
+    /,
+    flags: ModelFlags,
+    out: Path = Path("attention.png"),
+    view: Literal["rollout", "layers", "heads"] = "rollout",
+    layer: int | None = None,
+) -> None:
+    """Draw a heat map of where a model looks in a picture. Maps are exact in every mode.
+
+    Args:
+        path: The picture.
+        out: The figure to write: .png, .jpg, .svg or .pdf.
+        view: All layers combined, each layer, or each head of one layer.
+        layer: Only this layer, counted from 1. For heads, the default is the last.
+    """
+    require(
+        out.suffix.lower() in (".png", ".jpg", ".svg", ".pdf"), "--out must end in .png, .jpg, .svg or .pdf"
+    )
+    require(out.resolve() != Path(path).resolve(), "--out would overwrite the picture")
+    from vmt.apps.attention_maps import draw, heat_maps
+    from vmt.apps.classifier import DEFAULT_MODEL
+    from vmt.base.hardware import pick_device
+    from vmt.data.images import read_image
+    from vmt.hub.loading import load
+
+    picture = read_image(path, at_least=640)
+    model = load(flags.model or DEFAULT_MODEL).to(pick_device(flags.device))
+    maps = heat_maps(model, picture, view, layer)
+    draw(picture, model.processor, maps, out, Path(path).name)
+    if flags.json:
+        for each in maps:
+            print_json({"path": path, "out": str(out), "view": each.title, "heat": each.heat.tolist()})
+    else:
+        print_table(("path", "maps", "out"), [(path, len(maps), out)])
+
+
+def check(data: Path, /, val: Path | None = None, json: bool = False) -> int:
+    """Report class counts, unreadable files, classes that a split lacks, and pictures in two splits.
+
+    The exit status is 1 if anything is wrong.
+
+    Args:
+        data: What a recipe's --data takes.
+        val: What a recipe's --val takes.
+        json: Print JSON lines, not a table.
+    """
+    from vmt.apps.checking import class_findings, picture_findings
+    from vmt.data.captioned import has_captions, read_captioned
+    from vmt.data.layouts import find_splits, read_labelled
+
+    if has_captions(data):
+        splits = {name: read_captioned(each).paths for name, each in (("train", data), ("val", val)) if each}
+        findings = list(picture_findings(splits))
+    else:
+        labelled = find_splits(data) | ({"val": read_labelled(val)} if val else {})
+        splits = {name: each.paths for name, each in labelled.items()}
+        findings = [*class_findings(labelled), *picture_findings(splits)]
+    problems = [finding for finding in findings if finding["kind"] != "class"]
+    if json:
+        for finding in findings:
+            print_json(finding)
+        return int(bool(problems))
+    classes = [finding for finding in findings if finding["kind"] == "class"]
+    rows = [
+        (each["class"], *each["counts"].values(), each["name"] * (each["name"] != each["class"]))
+        for each in classes
+    ]
+    print_table(("class", *splits, ""), [*rows, ("all", *map(len, splits.values()), "")])
+    wording = {
+        "unreadable": "unreadable: {path}: {error}",
+        "missing": "missing: {split} has no picture of {class}",
+        "copy": "in {splits[0]} and {splits[1]}: {paths[0]} = {paths[1]}",
+    }
+    print("", *(printable(wording[each["kind"]].format(**each)) for each in problems), sep="\n")
+    print(f"{len(problems):,} problem{'s' * (len(problems) != 1)} found")
+    return int(bool(problems))
+
+
+def models(json: bool = False) -> None:
+    """List the presets (for --model in recipes) and the pretrained models that vmt is tested with.
+
+    Args:
+        json: Print JSON lines, not a table.
+    """
+    from vmt.hub.weights import skeleton
+    from vmt.models import PRESETS
+
+    sizes = {
+        name: sum(each.numel() for each in skeleton(config).parameters()) for name, config in PRESETS.items()
+    }
+    if json:
+        for name, size in sizes.items():
+            print_json({"name": name, "kind": "preset", "family": PRESETS[name].family, "weights": size})
+        for name, use in PRETRAINED.items():
+            print_json({"name": name, "kind": "pretrained", "use": use})
+        return
+    rows = [(name, PRESETS[name].family, f"{size / 1e6:6.1f} M") for name, size in sizes.items()]
+    print_table(("preset", "family", "weights"), rows)
+    print()
+    print_table(("pretrained", "use"), PRETRAINED.items())

@@ -1,0 +1,132 @@
+"""`vmt classify`, `vmt zero-shot` and `vmt eval`."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vmt.apps.commands.common import ModelFlags, pictures_in, print_json, print_table, with_progress
+from vmt.base.console import log
+
+if TYPE_CHECKING:
+    from vmt.apps.classifier import Result
+
+
+def classify(paths: list[str], /, flags: ModelFlags, top: int = 5) -> int:
+    """Label pictures. The default model is a ViT-S/16 that knows ImageNet's 1,000 classes.
+
+    Args:
+        paths: Pictures, and folders of them.
+        top: Labels for each picture.
+    """
+    pictures = pictures_in(paths)
+    from vmt.apps.classifier import DEFAULT_MODEL, Classifier
+
+    results = Classifier(flags.model or DEFAULT_MODEL, flags.mode, flags.device).stream(pictures, top)
+    return print_results(with_progress(results, paths, "classifying"), flags.json)
+
+
+def zero_shot(
+    paths: list[str],
+    /,
+    flags: ModelFlags,
+    labels: list[str],
+    templates: list[str] | None = None,
+    top: int = 5,
+    multi_label: bool = False,
+    allow_none: bool = False,
+    threshold: float | None = None,
+    examples: Path | None = None,
+    save: Path | None = None,
+) -> int:
+    """Label pictures with any words. The default model is SigLIP B/16.
+
+    Args:
+        paths: Pictures, and folders of them.
+        labels: The labels; or one file with a label on each line; or `imagenet`.
+        templates: Prompts with {} for the label, or the sets `simple` and `imagenet`.
+        top: The most labels for each picture.
+        multi_label: Score each label on its own, and give all that fit.
+        allow_none: Answer "none of these" where no label fits.
+        threshold: How well a label must fit, from 0 to 1, in place of the measured default.
+        examples: Class folders with a few pictures of each label, to sharpen them.
+        save: Write a plain classifier's folder, for `vmt classify --model`.
+    """
+    pictures = pictures_in(paths) if paths or not save else None
+    from vmt.apps.embedder import DEFAULT_MODEL
+    from vmt.apps.zero_shot import ZeroShotClassifier
+
+    named = len(labels) == 1 and (
+        labels[0] == "imagenet" or labels[0].endswith(".txt") or Path(labels[0]).is_file()
+    )
+    classifier = ZeroShotClassifier(
+        labels[0] if named else labels,
+        flags.model or DEFAULT_MODEL,
+        templates,
+        flags.mode,
+        flags.device,
+        multi_label=multi_label,
+        allow_none=allow_none,
+        threshold=threshold,
+        examples=examples,
+    )
+    if save:
+        classifier.save(save)
+        log.info(f"saved the classifier in {save}")
+    if pictures is None:
+        return 0
+    return print_results(with_progress(classifier.stream(pictures, top), paths, "classifying"), flags.json)
+
+
+def print_results(results: Iterable["Result"], json: bool) -> int:
+    failed = False
+
+    def noting() -> Iterator["Result"]:
+        nonlocal failed
+        for result in results:
+            if result.error:
+                failed = True
+                log.error(result.error)
+            yield result
+
+    if json:
+        for result in noting():
+            labels = [{"label": each.label, "score": each.score} for each in result.labels]
+            print_json(
+                {"path": result.path} | ({"error": result.error} if result.error else {"labels": labels})
+            )
+    else:
+        rows = (
+            (f"{each.score:7.2%}", each.label, "" if rank else result.path)
+            for result in noting()
+            for rank, each in enumerate(result.labels)
+        )
+        print_table(("score", "label", "path"), rows, widths=(7, 36, 0))
+    return int(failed)
+
+
+def evaluate(
+    data: Path, /, flags: ModelFlags, labels: str | None = None, templates: list[str] | None = None
+) -> int:
+    """Score a model: accuracy on classes (zero-shot, if it has a text tower), or recall on captions.
+
+    Args:
+        data: Class folders, a label table, or captions. Where it has splits, the validation split is used.
+        labels: For zero-shot: `imagenet` or a file of labels. By default, the data's own class names.
+        templates: For zero-shot: prompts with {} for the label, or the sets `simple` and `imagenet`.
+    """
+    from vmt.apps import evaluation
+
+    found = evaluation.evaluate(data, flags.model, flags.mode, flags.device, labels, templates)
+    if flags.json:
+        print_json(found.scores)
+    else:
+        print_table(("measure", "value"), _score_rows(found.scores))
+    return int(found.failed > 0)
+
+
+def _score_rows(scores: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in scores.items():
+        if isinstance(value, dict):
+            yield from _score_rows(value, f"{name.replace('_', ' ')}, recall at ")
+        else:
+            yield prefix + name, f"{value:.1%}" if isinstance(value, float) else f"{value:,}"

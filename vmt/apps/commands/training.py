@@ -1,0 +1,29 @@
+"""`vmt train`."""
+
+import ast
+import runpy
+import sys
+from pathlib import Path
+
+import vmt
+from vmt.apps.commands.common import print_table
+from vmt.base.errors import choose
+
+
+def recipes() -> dict[str, Path]:
+    """A wheel has them inside the package, a checkout beside it."""
+    package = Path(vmt.__file__).parent
+    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def train(arguments: list[str]) -> int | None:
+    """Run the recipe that the first argument names, with the others as its flags."""
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print("usage: vmt train RECIPE [FLAGS]\n")
+        about = {name: ast.get_docstring(ast.parse(path.read_bytes())) for name, path in recipes().items()}
+        print_table(("recipe", "what it does"), about.items())
+        return 0 if arguments else 2
+    path = choose("recipe", arguments[0].removesuffix(".py"), recipes())
+    sys.argv[0] = f"vmt train {path.stem}"
+    return runpy.run_path(str(path))["main"](arguments[1:])

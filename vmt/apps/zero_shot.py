@@ -1,0 +1,130 @@
+"""Classifying by labels that the model was never trained on."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from vmt.apps.classifier import Classifier
+from vmt.apps.embedder import DEFAULT_MODEL, Embedder
+from vmt.apps.prompts import PLAIN_TEMPLATE, Labels, label_embeddings, read_labels, read_templates
+from vmt.base.errors import VmtError, require, some
+from vmt.base.files import PathLike
+from vmt.data.labelled import Labelled
+from vmt.data.layouts import find_splits
+from vmt.hub.folder import save
+from vmt.infer.metrics import multi_hot
+from vmt.infer.optimize import Mode
+from vmt.models.base import Model
+from vmt.models.clip import CLIP
+
+Examples = PathLike | Mapping[str, Iterable[PathLike]]
+
+# Measured by benchmarks/zero_shot_defaults.py.
+_EVEN_COSINE = 0.245
+"""For a softmax model, the cosine at which a label is as likely to be right as wrong."""
+THRESHOLDS = {"softmax": 0.5, "sigmoid": 0.001}
+_EXAMPLE_WEIGHT = 0.5
+
+
+class ZeroShotClassifier(Classifier):
+    """A `Classifier` whose head is made from text.
+
+    `multi_label` scores each label on its own and gives all that reach `threshold`. With `allow_none`,
+    labels below it are left out too. Either way, if none is left the answer is "none of these".
+    `examples`, as class folders or pictures by label, sharpen the labels.
+    """
+
+    def __init__(
+        self,
+        labels: Labels,
+        model: PathLike | Model = DEFAULT_MODEL,
+        templates: Sequence[str] | None = None,
+        mode: Mode = "balanced",
+        device: str = "auto",
+        *,
+        multi_label: bool = False,
+        allow_none: bool = False,
+        threshold: float | None = None,
+        examples: Examples | None = None,
+    ) -> None:
+        named, templates = read_labels(labels), None if templates is None else read_templates(templates)
+        embedder = Embedder(model, mode, device)
+        head = zero_shot_model(embedder, named, templates, examples)
+        clip = two_tower_model(embedder)
+        if threshold is None and (multi_label or allow_none):
+            threshold = THRESHOLDS[clip.config.scoring]
+        require(
+            threshold is None or 0 < threshold < 1, f"the threshold must be between 0 and 1, not {threshold}"
+        )
+        head.describe(multi_label=multi_label or head.card.multi_label, threshold=threshold)
+        super().__init__(head, mode, device)
+
+    def save(self, folder: PathLike) -> None:
+        """Write a plain classifier's folder, which needs neither the text tower nor the labels again."""
+        save(self.runner.model, folder)
+
+
+def two_tower_model(embedder: Embedder) -> CLIP:
+    model = embedder.runner.model
+    if not isinstance(model, CLIP):
+        raise VmtError(f"{embedder.runner.name} has no text tower; use a model such as {DEFAULT_MODEL}")
+    return model
+
+
+@torch.no_grad()
+def zero_shot_model(
+    embedder: Embedder,
+    labels: dict[str, str],
+    templates: list[str] | None = None,
+    examples: Examples | None = None,
+) -> Model:
+    """A classifier whose logits are the model's own, shifted so that their sigmoid tells how well a label fits."""
+    clip = two_tower_model(embedder)
+    # A causal tower skips padding and shares prefixes, so several templates cost it little.
+    templates = templates or read_templates(["simple" if clip.config.text.causal else PLAIN_TEMPLATE])
+    weight = label_embeddings(embedder, list(labels.values()), templates)
+    scale = clip.logit_scale.exp().cpu()
+    shift = -_EVEN_COSINE * scale if clip.logit_bias is None else clip.logit_bias.cpu()
+    offset = torch.zeros(len(labels))
+    if examples is not None:
+        pull, offset = _example_terms(embedder, labels, examples)
+        weight = weight + pull
+    model = clip.with_head(scale * weight, scale * offset + shift)
+    model.describe(
+        labels=list(labels.values()), label_ids=list(labels), multi_label=clip.logit_bias is not None
+    )
+    return model
+
+
+def _example_terms(embedder: Embedder, labels: dict[str, str], examples: Examples) -> tuple[Tensor, Tensor]:
+    if isinstance(examples, Mapping):
+        data = Labelled.from_pairs((str(path), label) for label, paths in examples.items() for path in paths)
+    else:
+        splits = find_splits(Path(examples))
+        data = splits.get("train") or next(iter(splits.values()))
+    data = data.matched_to(list(labels), list(labels.values()), "the list of labels")
+    vectors = embedder.images(data.paths)
+    members = multi_hot(data.labels, len(labels)) * vectors.any(1, keepdim=True)
+    lacking = [repr(label) for label, count in zip(labels, members.sum(0), strict=True) if not count]
+    require(
+        not lacking,
+        f"with examples, each label needs one that can be read; there is none for {some(lacking)}",
+    )
+    return nearest_mean_terms(vectors, members)
+
+
+def nearest_mean_terms(
+    vectors: Tensor, members: Tensor, strength: float = _EXAMPLE_WEIGHT
+) -> tuple[Tensor, Tensor]:
+    """A weight and a bias that favour the class whose examples' mean is nearest, the more so with more of them.
+
+    Pictures are all nearer to each other than to any text, so only their differences are used.
+    """
+    counts = members.sum(0)
+    means = members.T @ vectors / counts[:, None]
+    centre = means.mean(0)
+    trust = strength * counts.median() / (counts.median() + 2)
+    pull = trust * (means - centre)
+    return pull, -(pull * (means + centre)).sum(1) / 2

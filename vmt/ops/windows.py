@@ -1,0 +1,51 @@
+"""Cutting a grid of tokens into windows."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from vmt.ops.positions import Grid, grid_coordinates
+
+_APART = -100.0  # finite, as in the published weights' training
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Padding, shifting and cutting as one gather, and its inverse as another."""
+
+    shape: Grid
+    count: int
+    padded: bool
+    gather: Tensor
+    """(windows * window tokens): indices into the grid's tokens. One past the last means padding."""
+    scatter: Tensor
+    """(tokens): where each token of the grid went."""
+    bias: Tensor | None
+    """(windows, 1, window tokens, window tokens): parts tokens that only the shift brought together."""
+
+
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)  # training may reuse a plan that inference made
+def plan_windows(grid: Grid, size: int, shift: int, device: torch.device) -> Windows:
+    """Along a side that one window covers, the window shrinks to it and does not shift."""
+    window = min(size, grid[0]), min(size, grid[1])
+    shifts = torch.tensor([shift if side > size else 0 for side in grid])
+    padded = -(-grid[0] // window[0]) * window[0], -(-grid[1] // window[1]) * window[1]
+    at = grid_coordinates(padded, torch.device("cpu")) + shifts
+    at = (
+        at.view(-1, window[0], padded[1] // window[1], window[1], 2)
+        .transpose(1, 2)
+        .flatten(2, 3)
+        .flatten(0, 1)
+    )
+    wrapped, (row, column) = at >= torch.tensor(padded), (at % torch.tensor(padded)).unbind(-1)
+    tokens = grid[0] * grid[1]
+    gather = torch.where((row < grid[0]) & (column < grid[1]), row * grid[1] + column, tokens).flatten()
+    bias = None
+    if shifts.any():
+        bias = ((wrapped[:, :, None] != wrapped[:, None]).any(-1)[:, None] * _APART).to(device)
+    return Windows(
+        window, len(at), padded != grid, gather.to(device), gather.argsort()[:tokens].to(device), bias
+    )

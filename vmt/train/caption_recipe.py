@@ -1,0 +1,149 @@
+"""The flags, data and defaults of contrastive training."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from vmt.base.card import TextInput
+from vmt.base.console import log
+from vmt.base.errors import VmtError, require
+from vmt.data.augment import Augmenter
+from vmt.data.batches import Data
+from vmt.data.captioned import Captioned, captioned_digits, read_captioned
+from vmt.data.layouts import read_labelled
+from vmt.data.pictures import CaptionedPictures
+from vmt.data.samples import digits
+from vmt.data.splits import hold_out, report_copies
+from vmt.data.text import CLEANERS, train_tokenizer
+from vmt.models.clip import CLIP
+from vmt.models.vit import ViT
+from vmt.train.contrastive import Contrastive
+from vmt.train.image_recipe import PictureSettings, power_of_two, set_drop_path
+from vmt.train.starting import starting_model
+
+_WEB_SCALE = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContrastiveSettings(PictureSettings):
+    loss: Literal["softmax", "sigmoid"] | None = None
+    """By default the one that the model was made with."""
+    freeze: Literal["nothing", "image", "text"] = "nothing"
+    """A tower that does not train."""
+    captions: int = 5
+    """The most captions of one picture in a step."""
+    patch_drop: float = 0.0
+    """The share of a ViT's patches that training leaves out."""
+    keep: float = 0.0
+    """The share of --init's weights in best/, which preserves what the model knew."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check(self.captions > 0, "captions", "positive")
+        self.check(self.batch_size > 1, "batch_size", "at least 2")
+        for name in ("patch_drop", "keep"):
+            self.check(0 <= getattr(self, name) < 1, name, "at least 0 and below 1")
+
+
+@dataclass(frozen=True)
+class CaptionSplits:
+    train: Captioned
+    val: Captioned
+    held_out: bool
+
+
+def read_splits(config: ContrastiveSettings) -> CaptionSplits:
+    if config.data is None:
+        log.info("no --data, so training on the built-in sample: scikit-learn's digits, with captions")
+    train = read_captioned(config.data) if config.data else captioned_digits(read_labelled(digits()))
+    if config.val:
+        val = read_captioned(config.val)
+        report_copies(train.paths, val.paths)
+    else:
+        kept, held = hold_out(train.paths, np.zeros(len(train), int), config.seed, share=0.1)
+        train, val = train.take(kept), train.take(held)
+    require(
+        len(train) > 1 and len(val), f"{config.data} has too few different pictures to train and validate on"
+    )
+    log.info(
+        f"{len(train):,} pictures with {len(train.pairs):,} captions to train on, "
+        f"{len(val):,} {'held out ' * (not config.val)}to validate on"
+    )
+    return CaptionSplits(train, val, held_out=not config.val)
+
+
+def suited_defaults(config: ContrastiveSettings, splits: CaptionSplits) -> dict[str, Any]:
+    """Defaults for this much data. From scratch on millions of pictures, the recipe's own hold."""
+    count = len(splits.train)
+    if config.init:
+        return {
+            "batch_size": power_of_two(count**0.5, 32, 1024),
+            "epochs": int(np.clip(round(75 / count**0.5), 2, 8)),
+            "lr": 1e-5,
+            "warmup": 0.1,
+            "weight_decay": 0.1,
+            "keep": 0.5,
+        }
+    if count >= _WEB_SCALE:
+        return {}
+    scratch = {"optimizer": "muon", "lr": 2e-3, "betas": (0.9, 0.95), "warmup": 0.1, "average": 0.98}
+    if config.data is None:
+        return scratch | {"model": "clip_micro", "epochs": 20, "batch_size": 64, "crop_scale": 0.8}
+    size = {"batch_size": power_of_two(2 * count**0.5, 32, 2048), "epochs": 20, "crop_scale": 0.5}
+    return scratch | size | ({"model": "clip_tiny"} if count < 50_000 else {})
+
+
+def two_towers(config: ContrastiveSettings, splits: CaptionSplits) -> CLIP:
+    model = _pretrained(config) if config.init else _from_scratch(config, splits.train)
+    require(
+        isinstance(model.image, ViT) or not config.patch_drop, "--patch-drop needs a ViT as the image tower"
+    )
+    if isinstance(model.image, ViT):
+        model.image.patch_drop = config.patch_drop
+    if config.freeze != "nothing":
+        for module in model.part_for(config.freeze).children():
+            module.requires_grad_(False)
+    set_drop_path(model.image, config.drop_path)
+    return model
+
+
+def _start(config: ContrastiveSettings, **changes: Any) -> CLIP:
+    model = starting_model(config, **changes)
+    if not isinstance(model, CLIP):
+        raise VmtError(f"{config.init or config.model} is not a model of pictures and text")
+    return model
+
+
+def _pretrained(config: ContrastiveSettings) -> CLIP:
+    model = _start(config)
+    require(config.loss in (None, model.config.scoring), f"{config.init} needs --loss {model.config.scoring}")
+    if config.image_size:
+        model.describe(image=model.processor.image.at(config.image_size))
+    # Tuning would move only the words that these captions use, away from all the others.
+    model.text.tokens.requires_grad_(False)
+    return model
+
+
+def _from_scratch(config: ContrastiveSettings, train: Captioned) -> CLIP:
+    require(not config.keep and config.freeze == "nothing", "--keep and --freeze need --init")
+    changes = {"scoring": config.loss, "image.image_size": config.image_size, "text.end_id": 2}
+    model = _start(config, **{name: value for name, value in changes.items() if value})
+    model.tokenizer = train_tokenizer(map(CLEANERS["repair"], train.captions), model.config.text.vocabulary)
+    model.describe(text=TextInput(model.config.text.length, pad_id=0, clean="repair"))
+    return model
+
+
+def contrastive_task(
+    model: CLIP, splits: CaptionSplits, config: ContrastiveSettings
+) -> tuple[Contrastive, Data]:
+    train = CaptionedPictures(
+        splits.train, model.processor, Augmenter(config), config.captions, config.start_size
+    )
+    val = CaptionedPictures(splits.val, model.processor, None, 1)
+    facts = {"training data": splits.train.digest(), "validation data": splits.val.digest()}
+    objective = Contrastive(model, val, config.keep)
+    objective.evaluate_at_start = bool(config.init)
+    return objective, Data(
+        train, val, config.batch_size, facts, splits.val.paths if splits.held_out else None
+    )

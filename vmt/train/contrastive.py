@@ -1,0 +1,108 @@
+"""The objective of matching pictures with their captions."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+from vmt.base.hardware import autocast, seed_device
+from vmt.data.batches import Batch
+from vmt.data.pictures import CaptionedPictures
+from vmt.infer.metrics import recall
+from vmt.models.base import Model
+from vmt.models.clip import CLIP
+from vmt.ops.contrastive import sigmoid_loss, softmax_loss
+from vmt.train.objective import Metrics, Objective, split_batch
+
+_LARGEST_SCALE = math.log(100)
+
+
+class Contrastive(Objective):
+    """The loss that the model's `scoring` names.
+
+    With `keep` above 0, what is evaluated and saved as best is a blend that holds this share of the
+    starting weights. It keeps much of what the model knew, and most of what it gains (Wortsman et al. 2022).
+    """
+
+    model: CLIP
+
+    def __init__(self, model: CLIP, val: CaptionedPictures | None = None, keep: float = 0.0) -> None:
+        super().__init__(model)
+        self.val, self.keep = val, keep
+        trained = ((name, each) for name, each in model.named_parameters() if each.requires_grad)
+        self.start = {name: each.detach().cpu().clone() for name, each in trained} if keep else {}
+
+    def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """(batch, width) of pictures, and (batch * each, width) of captions."""
+        images = self.model.encode_image(self.model.processor.normalize(batch["pixels"]))
+        return images, self.model.encode_text(batch["ids"].flatten(0, 1))
+
+    def compare(self, images: Tensor, texts: Tensor, batch: Batch) -> Metrics:
+        captions, index = batch["captions"], batch["index"]
+        matches = (captions[:, :, None] == captions.flatten()).any(1)
+        matches |= index[:, None] == index.repeat_interleave(captions.shape[1])
+        logits = self.model.logits(images, texts)
+        if self.model.config.scoring == "sigmoid":
+            return {"loss": sigmoid_loss(logits, matches)}
+        excess = (self.model.logit_scale - _LARGEST_SCALE).clamp(min=0)  # left free, the scale runs away
+        return {"loss": softmax_loss(logits / excess.exp(), matches)}
+
+    def loss(self, batch: Batch) -> Metrics:
+        return self.compare(*self.embed(batch), batch)
+
+    def backward(self, batch: Batch, rows: int, scale: Callable[[Tensor], Tensor]) -> Metrics:
+        """The whole batch's gradient, with one part's activations in memory at a time (Gao et al. 2021).
+
+        All parts but the last are embedded twice: to learn what the loss wants of their embeddings,
+        then, with the same random draws, to pass that on to the weights.
+        """
+        *early, last = split_batch(batch, rows)
+        seed = int(torch.randint(1 << 62, ()))
+
+        def embed(part: Batch, number: int) -> tuple[Tensor, Tensor]:
+            seed_device(self.model.device, seed + number)
+            with autocast(self.model.device):
+                return self.embed(part)
+
+        with torch.no_grad():
+            held = [
+                [each.requires_grad_() for each in embed(part, number)] for number, part in enumerate(early)
+            ]
+        images, texts = map(torch.cat, zip(*held, embed(last, len(early)), strict=True))
+        metrics = self.compare(images, texts, batch)
+        scale(metrics["loss"]).backward()
+        for number, part in enumerate(early):
+            pairs = zip(embed(part, number), held[number], strict=True)
+            again, wanted = zip(*((new, old.grad) for new, old in pairs if new.requires_grad), strict=True)
+            torch.autograd.backward(again, wanted)
+        return {name: value.detach() for name, value in metrics.items()}
+
+    def as_delivered(self, model: Model) -> Model:
+        if not self.keep:
+            return model
+        blended = copy.deepcopy(model)
+        for name, start in self.start.items():
+            blended.get_parameter(name).data.lerp_(start.to(model.device), self.keep)
+        return blended
+
+    def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
+        assert self.val is not None, "evaluation needs the validation captions"
+        spec, data = model.processor.text, self.val.data
+        images = torch.zeros(len(data), model.embedding_width)
+        read = torch.zeros(len(data), dtype=torch.bool)
+        for batch in batches:
+            images[batch["index"].cpu()] = model.encode_image(
+                model.processor.normalize(batch["pixels"])
+            ).cpu()
+            read[batch["index"].cpu()] = True
+        parts = (
+            self.val.ids.padded(part, spec.pad_id, spec.length)
+            for part in torch.arange(len(self.val.ids)).split(128)
+        )
+        texts = torch.cat([model.encode_text(ids.to(model.device)).cpu() for ids in parts])
+        found = recall(images, texts, data.pairs[read[data.pairs[:, 0]]])
+        scores = {f"{way}_r{top}": value for way, values in found.items() for top, value in values.items()}
+        finite = images.isfinite().all() and texts.isfinite().all()
+        return scores | {"score": sum(scores.values()) / len(scores) if finite else math.nan}
