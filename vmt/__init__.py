@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vmt.apps.classifier import Classifier as Classifier
     from vmt.apps.embedder import Embedder as Embedder
+    from vmt.apps.search.index import Index as Index
     from vmt.apps.zero_shot import ZeroShotClassifier as ZeroShotClassifier
     from vmt.base.errors import VmtError as VmtError
     from vmt.data.images import read_image as read_image
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Classifier": "apps.classifier",
     "Embedder": "apps.embedder",
+    "Index": "apps.search.index",
     "VmtError": "base.errors",
     "ZeroShotClassifier": "apps.zero_shot",
     "create": "models",

@@ -30,7 +30,7 @@ class HeatMap:
 def heat_maps(
     model: Model, picture: Image.Image, view: str = "rollout", layer: int | None = None
 ) -> list[HeatMap]:
-    """`rollout` follows attention through all layers (Abnar and Zuidema 2020); `layers` and `heads` do not."""
+    """`rollout` follows attention through all layers (Abnar and Zuidema 2020); the other views do not."""
     flow = attention_flow(image_tower(model), model.processor.images([picture]).to(model.device))
     depth = len(flow.layers)
     require(layer is None or 1 <= layer <= depth, f"--layer must be from 1 to {depth}, not {layer}")

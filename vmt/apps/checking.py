@@ -10,11 +10,11 @@ from PIL import Image
 from vmt.base.console import track
 from vmt.base.errors import UnreadableFile
 from vmt.base.hardware import core_count
+from vmt.base.threads import ordered_map
 from vmt.data.images import read_image
 from vmt.data.labelled import Labelled, match_classes
 from vmt.data.splits import identical_files
 from vmt.data.strings import Strings
-from vmt.infer.streams import ordered_map
 
 Finding = dict[str, Any]
 _SIDE = 12

@@ -11,6 +11,9 @@ from vmt.base.errors import choose
 COMMANDS = {
     "classify": ("labelling", "classify", "Label pictures with a classifier"),
     "zero-shot": ("labelling", "zero_shot", "Label pictures with any words"),
+    "index": ("searching", "index", "Make a folder of photos searchable"),
+    "search": ("searching", "search", "Find photos by text or by a picture"),
+    "serve": ("searching", "serve", "Search in a web page"),
     "eval": ("labelling", "evaluate", "Score a model on labelled data"),
     "embed": ("embedding", "embed", "Turn pictures into vectors"),
     "attention": ("inspecting", "attention", "Draw where a model looks"),

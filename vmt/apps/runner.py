@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from PIL import Image
@@ -29,10 +30,11 @@ class Runner:
         self.mode, self.device = mode, pick_device(device)
         self.precision = precision_of(mode, self.device)
         self.name, self._files_state = "the model", None
+        self.folder: Path | None = None
         if not isinstance(model, Model):
             checkpoint = locate(model)
             self.name, self._files_state = str(model), files_state(checkpoint)
-            model = read_checkpoint(checkpoint)
+            model, self.folder = read_checkpoint(checkpoint), checkpoint.folder.resolve()
         self.model = model
         if is_packed(model):
             self.device = model.device

@@ -17,7 +17,7 @@ from vmt.hub.folder import save
 from vmt.infer.metrics import multi_hot
 from vmt.infer.optimize import Mode
 from vmt.models.base import Model
-from vmt.models.clip import CLIP
+from vmt.models.clip import CLIP, Matcher
 
 Examples = PathLike | Mapping[str, Iterable[PathLike]]
 
@@ -79,8 +79,8 @@ def zero_shot_model(
     labels: dict[str, str],
     templates: list[str] | None = None,
     examples: Examples | None = None,
-) -> Model:
-    """A classifier whose logits are the model's own, shifted so that their sigmoid tells how well a label fits."""
+) -> Matcher:
+    """The logits are the model's own, shifted so that their sigmoid tells how well a label fits."""
     clip = two_tower_model(embedder)
     # A causal tower skips padding and shares prefixes, so several templates cost it little.
     templates = templates or read_templates(["simple" if clip.config.text.causal else PLAIN_TEMPLATE])
@@ -118,7 +118,7 @@ def _example_terms(embedder: Embedder, labels: dict[str, str], examples: Example
 def nearest_mean_terms(
     vectors: Tensor, members: Tensor, strength: float = _EXAMPLE_WEIGHT
 ) -> tuple[Tensor, Tensor]:
-    """A weight and a bias that favour the class whose examples' mean is nearest, the more so with more of them.
+    """A weight and a bias that favour the nearest mean of examples, the more so with more of them.
 
     Pictures are all nearer to each other than to any text, so only their differences are used.
     """

@@ -41,6 +41,13 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """What killed writers left in and just below a folder. The caller holds its lock."""
+    for pattern in (f".*{PARTIAL}*", f"*/.*{PARTIAL}*"):
+        for leftover in folder.glob(pattern):
+            leftover.unlink()
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())

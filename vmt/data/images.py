@@ -52,6 +52,14 @@ def scaled_to(image: Image.Image, side: int) -> Image.Image:
     return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2)
 
 
+def thumbnail(path: str, side: int = 224) -> Image.Image:
+    """For a sheet of pictures, where one that can no longer be read is a grey square."""
+    try:
+        return scaled_to(read_image(path, at_least=side), side)
+    except UnreadableFile:
+        return Image.new("RGB", (side, side), "lightgrey")
+
+
 def name_of(source: object) -> str:
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)

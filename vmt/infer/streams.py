@@ -1,9 +1,7 @@
 """Running a model over many inputs: in order, in constant memory, with every core busy."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -13,38 +11,18 @@ from torch import Tensor
 
 from vmt.base.errors import UnreadableFile
 from vmt.base.hardware import core_count
+from vmt.base.threads import chunks, ordered_map
 from vmt.data.images import Picture, name_of
 from vmt.data.processor import Processor
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 Outcome = tuple[str, Tensor | UnreadableFile]
 """An input's name, with its row of the output or the reason that it has none."""
 
 _CPU_BATCH, _GPU_BATCH = 8, 128
 _MOST_STREAMS = 8  # beyond this, threads queue for the interpreter
 _thread_setting = threading.Lock()
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    return iter(lambda: list(islice(iterator, size)), [])
-
-
-def ordered_map(
-    function: Callable[[T], R], items: Iterable[T], workers: int, start: Callable[[], None] | None = None
-) -> Iterator[R]:
-    """`map` on threads, reading only a little ahead of its consumer."""
-    pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(workers, initializer=start)
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def map_streams(function: Callable[[T], R], batches: Iterable[T], device: torch.device) -> Iterator[R]:

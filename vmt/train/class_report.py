@@ -1,6 +1,5 @@
 """What shows where a classifier goes wrong: scores by class, confusions, and the worst mistakes."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +7,9 @@ import torch
 from torch import Tensor
 
 from vmt.base.card import Card
-from vmt.base.errors import UnreadableFile
 from vmt.base.files import write_csv
 from vmt.base.plots import contact_sheet, figure, short
-from vmt.data.images import read_image, scaled_to
+from vmt.data.images import thumbnail
 from vmt.data.strings import Strings
 from vmt.infer.metrics import multi_hot
 
@@ -69,10 +67,8 @@ def _plot_mistakes(
 
     panels = []
     for row in wrong[badness.argsort(descending=True)][:_MOST_MISTAKES].tolist():
-        with suppress(UnreadableFile):
-            picture = scaled_to(read_image(paths[row], at_least=224), 224)
-            caption = f"is {listed(truth[row])}\nsaid {listed(said[row])} ({scores[row].max():.0%})"
-            panels.append((picture, f"{caption}\n{short(Path(paths[row]).name, 28)}"))
+        caption = f"is {listed(truth[row])}\nsaid {listed(said[row])} ({scores[row].max():.0%})"
+        panels.append((thumbnail(paths[row]), f"{caption}\n{short(Path(paths[row]).name, 28)}"))
     contact_sheet(
         path, panels, f"{len(wrong):,} of {len(truth):,} wrong" + "; the surest first" * bool(panels)
     )

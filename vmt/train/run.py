@@ -13,7 +13,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from vmt.base.errors import VmtError, check_format, require, some
-from vmt.base.files import PARTIAL, read_json, replacing, write_csv, write_json
+from vmt.base.files import read_json, remove_partial_files, replacing, write_csv, write_json
 from vmt.data.batches import Data
 from vmt.train.settings import Settings
 
@@ -90,9 +90,7 @@ def open_run(settings: Settings, data: Data) -> Iterator[Run]:
         raise VmtError(f"another process is training in {folder}") from None
     try:
         _claim(folder, settings, data)
-        for pattern in (f".*{PARTIAL}*", f"*/.*{PARTIAL}*"):
-            for leftover in folder.glob(pattern):
-                leftover.unlink()
+        remove_partial_files(folder)
         run = Run(folder, settings.tensorboard)
         yield run
         if run.board:

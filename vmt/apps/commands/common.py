@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from vmt.base.console import printable, track
@@ -37,6 +38,13 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], widths
         widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
     for row in chain([[header.upper() for header in headers]], cells):
         print("  ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
+
+
+def check_figure(path: Path, flag: str) -> None:
+    require(
+        path.suffix.lower() in (".png", ".jpg", ".svg", ".pdf"),
+        f"{flag} must end in .png, .jpg, .svg or .pdf",
+    )
 
 
 def pictures_in(paths: Sequence[str]) -> Iterator[str]:

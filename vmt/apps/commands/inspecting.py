@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from vmt.apps.commands.common import ModelFlags, print_json, print_table
+from vmt.apps.commands.common import ModelFlags, check_figure, print_json, print_table
 from vmt.base.console import printable
 from vmt.base.errors import require
 
@@ -13,7 +13,7 @@ PRETRAINED = {
     "microsoft/swin-tiny-patch4-window7-224": "ImageNet classifier",
     "facebook/dinov2-small": "picture features",
     "timm/vit_base_patch32_clip_224.openai": "pictures and text, quick",
-    "google/siglip-base-patch16-224": "pictures and text, accurate; the default of zero-shot and embed",
+    "google/siglip-base-patch16-224": "pictures and text, accurate; the default of zero-shot, index and embed",
 }
 
 
@@ -33,9 +33,7 @@ def attention(
         view: All layers combined, each layer, or each head of one layer.
         layer: Only this layer, counted from 1. For heads, the default is the last.
     """
-    require(
-        out.suffix.lower() in (".png", ".jpg", ".svg", ".pdf"), "--out must end in .png, .jpg, .svg or .pdf"
-    )
+    check_figure(out, "--out")
     require(out.resolve() != Path(path).resolve(), "--out would overwrite the picture")
     from vmt.apps.attention_maps import draw, heat_maps
     from vmt.apps.classifier import DEFAULT_MODEL

@@ -1,0 +1,293 @@
+"""`Index`: a folder that makes photos searchable."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from vmt.apps.search.codes import refresh_codes, sample
+from vmt.apps.search.store import FILE, Store, below
+from vmt.apps.search.update import Changes, Update
+from vmt.base.console import log
+from vmt.base.errors import UnreadableFile, VmtError, require
+from vmt.base.files import PathLike, remove_partial_files
+
+if TYPE_CHECKING:
+    from vmt.apps.embedder import Embedder
+    from vmt.apps.search.nearest import Nearest
+    from vmt.data.images import Picture
+    from vmt.infer.optimize import Mode
+    from vmt.models.base import Model
+
+Terms = str | Sequence[str] | Mapping[str, float]
+MINUS_WEIGHT = 0.5
+DUPLICATE_COSINE = 0.96
+_OWN_MODEL = "model"
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    path: str
+    score: float
+    """The cosine to the query."""
+    id: int
+
+
+class Index:
+    """An existing index knows its model, and refuses other weights. A new one is made by its first `update`."""
+
+    def __init__(
+        self,
+        folder: PathLike,
+        model: "PathLike | Model | None" = None,
+        mode: "Mode" = "balanced",
+        device: str = "auto",
+    ) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self._model, self._mode, self._device = model, mode, device
+        if self.exists and model is not None and _name_of(model) != self.store.fact("model"):
+            _ = self.embedder  # refuse other weights now, not when a photo changes
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / FILE).is_file()
+
+    @cached_property
+    def store(self) -> Store:
+        require(self.exists, f"{self.folder} is not an index; make one with `vmt index PHOTOS --index DIR`")
+        return Store(self.folder)
+
+    def __len__(self) -> int:
+        return self.store.value("SELECT count(vector) FROM photos") if self.exists else 0
+
+    @cached_property
+    def embedder(self) -> "Embedder":
+        from vmt.apps.embedder import DEFAULT_MODEL, Embedder
+
+        if not self.exists:
+            return Embedder(DEFAULT_MODEL if self._model is None else self._model, self._mode, self._device)
+        name, source = self.store.fact("model"), self._model
+        if source is None or _name_of(source) == name:  # the very files, though the hub may have newer ones
+            files = self.folder / self.store.fact("files")
+            source = files if files.is_dir() else name
+        try:
+            embedder = Embedder(source, self._mode, self._device)
+        except VmtError as error:
+            raise VmtError(f"{self.folder} was made with {name}, but: {error}") from None
+        self._check(embedder)
+        return embedder
+
+    def _check(self, embedder: "Embedder") -> None:
+        name = self.store.fact("model")
+        given = name if self._model is None else _name_of(self._model)
+        other = f"the weights of {given} differ" if given != name else "its weights have changed since"
+        require(
+            embedder.runner.fingerprint == self.store.fact("fingerprint"),
+            f"{self.folder} was made with {name}, and {other}; give the same weights, or make a new index",
+        )
+
+    def update(self, *folders: PathLike, prune: bool = False) -> Changes:
+        """Add, move and remove photos to match these folders; by default, all that were ever given.
+
+        Photos on a drive that seems unplugged stay, unless `prune`. Another update is waited for.
+        """
+        roots = [os.path.realpath(Path(folder).expanduser()) for folder in folders] or self.store.fact(
+            "roots"
+        )
+        for root in roots:
+            require(not os.path.isfile(root), f"{root} is a file; give a folder of photos")
+            require(
+                os.path.isdir(root) or (prune and self.exists), f"{root} is not there; the index is unchanged"
+            )
+        if not self.exists:
+            held = [path for path in self.folder.glob("[!.]*") if path.name not in (_OWN_MODEL, FILE)]
+            require(
+                not held or self.exists,
+                f"{self.folder} holds other things; an index needs a folder of its own",
+            )
+            _ = self.embedder  # a wrong model should leave nothing behind
+        with self._lock():
+            self._create_or_check()
+            self.store.set_fact("roots", _outermost([*self.store.fact("roots"), *roots], prune))
+            changes = Changes()
+            updates = [Update(self.store, root, changes) for root in _outermost(roots)]
+            for update in updates:
+                update.add(lambda: self.embedder, prune)
+            for update in updates:
+                update.remove(prune)
+            self.store.run(
+                "DELETE FROM vectors WHERE id IN (SELECT id FROM vectors EXCEPT SELECT vector FROM photos)"
+            )
+            refresh_codes(self.store)
+        return changes
+
+    def _lock(self) -> Any:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock")
+        try:
+            return lock.acquire(timeout=0)
+        except Timeout:
+            log.info(f"waiting for another update of {self.folder}")
+            return lock.acquire()
+
+    def _create_or_check(self) -> None:
+        remove_partial_files(self.folder)
+        if "embedder" not in vars(self):
+            return
+        runner = self.embedder.runner
+        place = {"model": _name_of(self._model or runner.name), "files": str(runner.folder or _OWN_MODEL)}
+        if self.exists:
+            self._check(self.embedder)  # another process may have made the index meanwhile
+            if runner.folder and self._model is not None:  # the same weights, perhaps in a new place
+                for name, value in place.items():
+                    self.store.set_fact(name, value)
+            return
+        if runner.folder is None:  # these weights are nowhere else
+            from vmt.hub.folder import save
+
+            save(runner.model, self.folder / _OWN_MODEL)
+        Store.create(
+            self.folder,
+            place | {"fingerprint": runner.fingerprint, "width": self.embedder.width, "roots": []},
+        )
+
+    def search(
+        self,
+        text: Terms | None = None,
+        top: int = 10,
+        *,
+        image: "Picture | np.ndarray | None" = None,
+        image_weight: float = 1.0,
+        minus: Terms = (),
+        within: PathLike | None = None,
+    ) -> list[Hit]:
+        """The best photos for text, a picture, or a mix. Terms may come with weights, as a mapping."""
+        require(top > 0, f"top must be positive, not {top}")
+        store, terms = (
+            self.store,
+            [*_weighted(text or (), 1.0), *((term, -by) for term, by in _weighted(minus, MINUS_WEIGHT))],
+        )
+        require(terms or image is not None, "give text or a picture to search for")
+        vectors = list(self.embedder.texts([term for term, _ in terms]).numpy()) if terms else []
+        weights = [weight for _, weight in terms]
+        if image is not None:
+            vectors.append(image if isinstance(image, np.ndarray) else self.vector_of(image))
+            weights.append(image_weight)
+        require(all(map(math.isfinite, weights)) and any(weights), "weights must be finite, and not all zero")
+        stacked, scaled = np.stack(vectors), np.array(weights, np.float32)
+        if len(stacked) > 1 and len(known := sample(store, 1000)) > 2:
+            # A picture's cosines spread far wider than a text's, and would drown it in a plain sum.
+            scaled /= (known @ stacked.T).std(0).clip(min=1e-4)
+        query = scaled @ stacked
+        return self.nearest(query / max(np.linalg.norm(query), 1e-9), top, within)
+
+    def nearest(self, query: np.ndarray, top: int = 10, within: PathLike | None = None) -> list[Hit]:
+        """The best photos for a vector of unit length."""
+        span, among = self.span(within), None if within is None else self._vector_ids(within)
+        count = top
+        while True:  # ask for more while some of the vectors turn out to have no photo left
+            found, hits = self._nearest(query.astype(np.float32), count, among), []
+            for vector, score in found:
+                hits += self._photos_of(vector, score, span, top - len(hits))
+                if len(hits) == top:
+                    return hits
+            if len(found) < count:
+                return hits
+            count *= 4
+
+    def duplicates(
+        self, threshold: float = DUPLICATE_COSINE, within: PathLike | None = None
+    ) -> list[list[Hit]]:
+        """Groups of copies and near copies, the largest first. Scores are cosines to a group's first photo."""
+        from vmt.apps.search.duplicates import group_numbers
+
+        require(0 < threshold <= 1, f"the threshold must be above 0 and at most 1, not {threshold}")
+        span = self.span(within)
+        ids, vectors = self.store.vectors(self._vector_ids(within).tolist())
+        numbers = group_numbers(vectors, threshold)
+        copied = self.store.run("SELECT vector FROM photos WHERE vector GROUP BY vector HAVING count(*) > 1")
+        rows = defaultdict(list)
+        for row in np.flatnonzero(
+            (np.bincount(numbers)[numbers] > 1) | np.isin(ids, [each for (each,) in copied])
+        ):
+            rows[numbers[row]].append(row)
+        groups = []
+        for members in rows.values():
+            cosines = vectors[members].astype(np.float32) @ vectors[members[0]].astype(np.float32)
+            scored = zip(ids[members].tolist(), cosines.clip(max=1).tolist(), strict=True)
+            groups.append([hit for vector, score in scored for hit in self._photos_of(vector, score, span)])
+        return sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
+
+    def rank_captions(
+        self, image: "Picture", captions: Sequence[str], top: int = 10
+    ) -> list[tuple[str, float]]:
+        """The captions that fit a picture best, with their cosines."""
+        require(top > 0 and captions, "give captions to rank, and a positive top")
+        scores = self.embedder.texts(captions).numpy() @ self.vector_of(image)
+        return [(captions[row], float(scores[row])) for row in np.argsort(-scores, kind="stable")[:top]]
+
+    def vector_of(self, image: "Picture") -> np.ndarray:
+        ((_, row),) = self.embedder.stream([image])
+        if isinstance(row, UnreadableFile):
+            raise row
+        return row.numpy()
+
+    @cached_property
+    def _nearest(self) -> "Nearest":
+        from vmt.apps.search.nearest import Nearest
+
+        return Nearest(self.store)
+
+    def span(self, within: PathLike | None) -> tuple[bytes, bytes]:
+        """The paths in a folder, which may be named from here or from an indexed folder."""
+        if within is None:
+            return b"", b"\xff"
+        require("\0" not in str(within), "a folder's name cannot hold a zero byte")
+        given = Path(os.path.expanduser(within))
+        places = [
+            os.path.realpath(given),
+            *(os.path.normpath(root / given) for root in self.store.fact("roots")),
+        ]
+        for span in map(below, places):
+            if self.store.value("SELECT 1 FROM photos WHERE path >= ? AND path < ? LIMIT 1", *span):
+                return span
+        raise VmtError(f"the index has no photos in {within}")
+
+    def _vector_ids(self, within: PathLike | None) -> np.ndarray:
+        rows = self.store.run(
+            "SELECT vector FROM photos WHERE path >= ? AND path < ? AND vector", *self.span(within)
+        )
+        return np.unique(np.fromiter((vector for (vector,) in rows), int))
+
+    def _photos_of(self, vector: int, score: float, span: tuple[bytes, bytes], most: int = -1) -> list[Hit]:
+        wanted = (
+            "SELECT path, id FROM photos WHERE vector = ? AND +path >= ? AND +path < ? ORDER BY +path LIMIT ?"
+        )
+        return [
+            Hit(os.fsdecode(path), score, number)
+            for path, number in self.store.run(wanted, vector, *span, most)
+        ]
+
+
+def _name_of(model: "PathLike | Model") -> str:
+    if not isinstance(model, str | os.PathLike):
+        return "a model given in memory"
+    return os.path.realpath(path) if (path := Path(model).expanduser()).is_dir() else str(model)
+
+
+def _weighted(terms: Terms, weight: float) -> list[tuple[str, float]]:
+    if not isinstance(terms, Mapping):
+        terms = dict.fromkeys([terms] if isinstance(terms, str) else terms, weight)
+    return [(term, by) for term, by in terms.items() if term.strip()]
+
+
+def _outermost(roots: list[str], existing_only: bool = False) -> list[str]:
+    roots = [root for root in dict.fromkeys(roots) if not existing_only or os.path.isdir(root)]
+    return [root for root in roots if not any(Path(other) in Path(root).parents for other in roots)]
