@@ -1,0 +1,184 @@
+import shutil
+
+import numpy as np
+import pytest
+import scipy.io
+
+from tests.helpers import python, write_classes, write_picture
+from vmt import VmtError
+from vmt.data.labelled import Labelled
+from vmt.data.layouts import find_splits, read_labelled
+from vmt.data.splits import labelled_splits
+from vmt.data.tables import read_lines
+
+CLEAN = "path,label\nin/a.png,café\nin/b.png,NA\nin/c.png,007\n"
+FORMS = {
+    "clean": CLEAN.encode(),
+    "semicolons": CLEAN.replace(",", ";").encode(),
+    "tabs": CLEAN.replace(",", "\t").encode(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "header case": CLEAN.replace("path,label", " File Name ,LABEL").encode(),
+    "blank rows": CLEAN.replace("\n", "\n\n,\n").encode(),
+    "title": f"My photos; all of them, sorted\n\n{CLEAN}".encode(),
+    "backslashes": CLEAN.replace("/", "\\").encode(),
+    "no header": CLEAN.partition("\n")[2].encode(),
+    "other columns": ("n,label,path,\n1,café,in/a.png,\n2,NA,in/b.png,\n3,007,in/c.png,\n").encode(),
+    "quoted": "\n".join('"' + line.replace(",", '", "') + '"' for line in CLEAN.split()).encode(),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows": CLEAN.encode("cp1252"),
+}
+
+
+def pairs(data, root):
+    return {
+        path.removeprefix(f"{root}/"): sorted(data.classes[label] for label in labels if label >= 0)
+        for path, labels in zip(data.paths, data.labels.tolist(), strict=True)
+    }
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_table_reads_alike(form, tmp_path):
+    (tmp_path / "labels.csv").write_bytes(FORMS[form])
+    found = pairs(read_labelled(tmp_path / "labels.csv"), tmp_path)
+    assert found == {"in/a.png": ["café"], "in/b.png": ["NA"], "in/c.png": ["007"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("path,colour\nx,red\n", "no header row"),
+        ("path,label\na.png,cat\nb.png,\n", "line 3: the label is empty"),
+        ("path,label\na.png,cat,dog\n", "line 2: more cells"),
+        ('path,label\na.png,"cat\nb.png,dog\n', "line 2: a quote mark"),
+        ("path,label,label\na.png,cat,dog\n", "two columns"),
+        ("path,label\n", "no rows"),
+    ],
+)
+def test_a_faulty_table_says_where(content, message, tmp_path):
+    (tmp_path / "t.csv").write_text(content)
+    with pytest.raises(VmtError, match=message):
+        read_labelled(tmp_path / "t.csv")
+
+
+def test_several_labels_come_from_rows_or_cells(tmp_path):
+    (tmp_path / "t.csv").write_text('path,label\na.png,x; y\nb.png,"z, zed"\nc.png,x\na.png,w\nc.png,x\n')
+    found = pairs(read_labelled(tmp_path / "t.csv"), tmp_path)
+    assert found == {"a.png": ["w", "x", "y"], "b.png": ["z, zed"], "c.png": ["x"]}
+
+
+def test_splits_come_from_a_column_or_from_tables(tmp_path):
+    (tmp_path / "all.csv").write_text("path,label,split\na.png,x,train\nb.png,x,Valid\nc.png,y,train\n")
+    assert {name: len(each) for name, each in find_splits(tmp_path).items()} == {"train": 2, "val": 1}
+    (tmp_path / "train.csv").write_text("path,label\na.png,x\n")
+    (tmp_path / "val.csv").write_text("path,label\nb.png,x\nc.png,y\n")
+    assert {name: len(each) for name, each in find_splits(tmp_path).items()} == {"train": 1, "val": 2}
+
+
+def test_only_cr_and_lf_end_lines(tmp_path):
+    (tmp_path / "t.txt").write_bytes("a\tb\u2028c\x85d\r\n\ne".encode())
+    assert read_lines(tmp_path / "t.txt") == ["a\tb\u2028c\x85d", "", "e"]
+
+
+def test_litter_is_never_a_class_and_namesakes_are_two_pictures(tmp_path):
+    write_classes(tmp_path, **{"cat": 1, "dog": 1, "__MACOSX": 1, ".ipynb_checkpoints": 1, "@eaDir": 1})
+    (tmp_path / "LICENSE.txt").write_text("free")
+    assert pairs(read_labelled(tmp_path), tmp_path) == {"cat/0.png": ["cat"], "dog/0.png": ["dog"]}
+
+
+def test_validation_classes_go_by_name_not_position(tmp_path):
+    write_classes(tmp_path / "train", ant=2, bee=2, sea_cow=2)
+    write_classes(tmp_path / "val", seed=1, **{"Sea Cow": 1, "bee": 1})
+    val = labelled_splits(tmp_path, None, 0).val
+    assert pairs(val, tmp_path / "val") == {"Sea Cow/0.png": ["sea_cow"], "bee/0.png": ["bee"]}
+    write_classes(tmp_path / "val", seed=2, yak=1)
+    with pytest.raises(VmtError, match="no class 'yak'"):
+        labelled_splits(tmp_path, None, 0)
+
+
+def test_an_id_tells_namesakes_apart():
+    known = ["n02012849", "n03126707"], ["crane", "crane"], "the model"
+    assert Labelled.from_pairs([("a", "n03126707")]).matched_to(*known).labels.item() == 1
+    with pytest.raises(VmtError, match="ambiguous.*n02012849, n03126707"):
+        Labelled.from_pairs([("a", "crane")]).matched_to(*known)
+
+
+def test_holding_out_is_seeded_and_stratified(tmp_path):
+    write_classes(tmp_path, common=40, rare=3, single=1)
+    first, again, other = (labelled_splits(tmp_path, None, seed) for seed in (0, 0, 1))
+    assert first.val.counts().tolist() == [8, 1, 0]
+    assert not set(first.val.paths) & set(first.train.paths)
+    assert list(first.val.paths) == list(again.val.paths) != list(other.val.paths)
+
+
+def test_copies_are_never_held_out_and_given_ones_are_reported(tmp_path, caplog):
+    write_classes(tmp_path / "d", a=10, b=10)
+    for index in range(10):
+        shutil.copy(tmp_path / f"d/a/{index}.png", tmp_path / f"d/a/copy{index}.png")
+    splits = labelled_splits(tmp_path / "d", None, 0)
+    train, val = (
+        {(tmp_path / path).read_bytes() for path in each.paths} for each in (splits.train, splits.val)
+    )
+    assert val and not train & val
+    shutil.copytree(tmp_path / "d/b", tmp_path / "v/b")
+    labelled_splits(tmp_path / "d", tmp_path / "v", 0)
+    assert f"{tmp_path}/v/b/0.png = {tmp_path}/d/b/0.png" in caplog.text
+
+
+@pytest.mark.parametrize("table", ["kaggle", "devkit", "plain", None])
+def test_imagenet_as_distributed(table, tmp_path):
+    root = tmp_path / "ILSVRC/Data/CLS-LOC" if table == "kaggle" else tmp_path
+    write_classes(root / "train", n01440764=1, n02119789=1)
+    names = [write_picture(root / f"val/ILSVRC2012_val_0000000{n}.JPEG", n).stem for n in (1, 2)]
+    write_picture(root / "test/ILSVRC2012_test_00000001.JPEG", 3)
+    if table == "kaggle":
+        rows = f"ImageId,PredictionString\n{names[1]},n01440764 1 2 3 4\n{names[0]},n02119789 1 2 3 4\n"
+        (tmp_path / "LOC_val_solution.csv").write_text(rows)
+    elif table == "devkit":
+        (data := tmp_path / "ILSVRC2012_devkit_t12/data").mkdir(parents=True)
+        (data / "ILSVRC2012_validation_ground_truth.txt").write_text("1\n449\n")
+        synsets = np.array([(1, "n02119789"), (449, "n01440764")], [("ILSVRC2012_ID", "O"), ("WNID", "O")])
+        scipy.io.savemat(data / "meta.mat", {"synsets": synsets})
+    elif table == "plain":
+        (tmp_path / "val.csv").write_text(
+            f"file,label\n{names[0]}.JPEG,n02119789\n{names[1]}.JPEG,n01440764\n"
+        )
+    else:
+        with pytest.raises(VmtError, match="LOC_val_solution.csv"):
+            labelled_splits(tmp_path, None, 0)
+        return
+    val = labelled_splits(tmp_path, None, 0).val
+    assert [val.names[label] for label in val.labels[:, 0]] == [
+        "kit fox, Vulpes macrotis",
+        "tench, Tinca tinca",
+    ]
+
+
+MANY_FILES = """
+import gc, multiprocessing, psutil, resource
+from vmt.data.labelled import Labelled
+
+def read_all():
+    before = psutil.Process().memory_full_info().uss
+    sum(map(len, data.paths))
+    results.put(psutil.Process().memory_full_info().uss - before)
+
+start = psutil.Process().memory_info().rss
+data = Labelled.from_pairs(
+    (f"/data/imagenet/train/n{i % 1000:08d}/n{i % 1000:08d}_{i}.JPEG", f"n{i % 1000:08d}") for i in range(1_300_000)
+)
+peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024 - start
+fork = multiprocessing.get_context("fork")
+results = fork.Queue()
+for _ in range(3):
+    fork.Process(target=read_all).start()
+print(peak >> 20, sum(results.get() for _ in range(3)) >> 20)
+"""
+
+
+@pytest.mark.skipif("not __import__('sys').platform == 'linux'")
+def test_a_list_of_imagenets_size_is_small_and_stays_shared():
+    peak, copied_by_workers = map(int, python(MANY_FILES).split())
+    assert peak < 300
+    assert copied_by_workers < 15

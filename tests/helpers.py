@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from sklearn.datasets import load_sample_image
+
+import vmt
+from vmt.base.card import TextInput
+from vmt.data.text import train_tokenizer
+
+ROOT = Path(__file__).parent.parent
+VIT_S = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
+SWIN_T = "microsoft/swin-tiny-patch4-window7-224"
+CLIP_B32 = "timm/vit_base_patch32_clip_224.openai"
+SIGLIP = "google/siglip-base-patch16-224"
+COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+
+
+def photos():
+    """Two real photos, one of them upright and with odd sides."""
+    temple, flower = (Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg"))
+    return [temple, flower.crop((150, 0, 451, 427))]
+
+
+def noise(seed, colour=(128, 128, 128), size=(48, 40)):
+    """A picture of its own for each seed."""
+    blotches = np.random.default_rng(seed).normal(colour, 45, (5, 6, 3)).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(blotches).resize(size, Image.Resampling.BICUBIC)
+
+
+def write_picture(path, seed, colour=(128, 128, 128)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    noise(seed, colour).save(path)
+    return path
+
+
+def write_classes(folder, seed=0, **counts):
+    for number, (name, count) in enumerate(counts.items()):
+        for index in range(count):
+            write_picture(
+                folder / name / f"{index}.png", (seed, number, index), COLOURS.get(name, (128,) * 3)
+            )
+    return folder
+
+
+def scrambled(model, spread=0.05):
+    """Moves every weight off its starting value, so that none is a harmless zero or one."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(spread * torch.randn_like(parameter))
+    return model.eval()
+
+
+def tiny_clip(seed=0, **changes):
+    torch.manual_seed(seed)
+    model = vmt.create(
+        "clip_micro", **{"text.end_id": 2, "text.vocabulary": 400, "text.length": 24, **changes}
+    )
+    model.tokenizer = train_tokenizer(["a photo of a red green blue thing"] * 2, 400)
+    model.describe(text=TextInput(24, clean="repair"))
+    return model.eval()
+
+
+def gap(ours, reference):
+    """The largest difference, relative to the largest value."""
+    assert ours.shape == reference.shape
+    return ((ours - reference).abs().max() / reference.abs().max()).item()
+
+
+def history(out):
+    return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+def python(code, *arguments):
+    """What `code` prints in a new process."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, cwd=ROOT).stdout
