@@ -19,7 +19,7 @@ def thresholds(embedder: vmt.Embedder, data: Path) -> None:
     """Each photo meets ten random labels; either its own is among them, or it is not."""
     named = read_labels("imagenet")
     photos = read_labelled(data / "imagenet-500").matched_to(list(named), list(named.values()), "ImageNet")
-    vectors, truth = embedder.images(photos.paths), photos.labels.long()
+    vectors, truth = embedder.images(photos.inputs), photos.labels.long()
     clip = embedder.runner.model
     for templates in [PLAIN_TEMPLATE, "simple"] if clip.config.text.causal else [PLAIN_TEMPLATE]:
         texts = label_embeddings(embedder, list(named.values()), read_templates([templates]))
@@ -38,7 +38,7 @@ def thresholds(embedder: vmt.Embedder, data: Path) -> None:
 
 def examples(embedder: vmt.Embedder, data: Path) -> None:
     photos = read_labelled(data / "flowers")
-    vectors, truth = embedder.images(photos.paths), photos.labels[:, 0].long()
+    vectors, truth = embedder.images(photos.inputs), photos.labels[:, 0].long()
     cosines = vectors @ label_embeddings(embedder, photos.names, [PLAIN_TEMPLATE]).T
     print(f"flowers with no examples: {(cosines.argmax(1) == truth).float().mean():.1%}")
     for shots in (1, 4, 16):

@@ -12,7 +12,7 @@ from vmt.train.image_recipe import (
     suited_defaults,
 )
 from vmt.train.optimizers import make_optimizer
-from vmt.train.probe import fit_probe
+from vmt.train.probe import fit_probe, start_from_probe
 from vmt.train.settings import parse
 
 
@@ -46,8 +46,10 @@ def main(arguments: list[str] | None = None) -> None:
     objective, data = classification_task(model, splits, config)
     if config.probe:
         fit_probe(objective, data, config)
-    else:
-        fit(objective, data, make_optimizer(model, config), config)
+        return
+    if config.init:
+        start_from_probe(objective, data, config)
+    fit(objective, data, make_optimizer(model, config), config)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vmt.apps.classifier import Classifier as Classifier
     from vmt.apps.embedder import Embedder as Embedder
+    from vmt.apps.generator import Generator as Generator
     from vmt.apps.search.index import Index as Index
     from vmt.apps.zero_shot import ZeroShotClassifier as ZeroShotClassifier
     from vmt.base.errors import VmtError as VmtError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Classifier": "apps.classifier",
     "Embedder": "apps.embedder",
+    "Generator": "apps.generator",
     "Index": "apps.search.index",
     "VmtError": "base.errors",
     "ZeroShotClassifier": "apps.zero_shot",

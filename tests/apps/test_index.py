@@ -14,6 +14,7 @@ from PIL import Image
 import vmt
 from benchmarks.search import clustered, fill
 from tests.helpers import CLIP_B32, noise, python, tiny_clip, write_picture
+from vmt.apps.cli import dispatch
 from vmt.apps.search import codes
 from vmt.data.captioned import read_captioned
 
@@ -182,12 +183,15 @@ def test_kills_and_rivals_change_nothing(clip_folder, tmp_path):
     vmt.Index(tmp_path / "calm", clip_folder, "exact").update(tmp_path / "photos")
     # A server that has imported everything starts each indexer in milliseconds.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["vmt.apps.embedder", "vmt.apps.search.index"])
+    context.set_forkserver_preload(["vmt.apps.embedder", "vmt.apps.search.index", "tyro"])
     rough = vmt.Index(tmp_path / "rough", clip_folder, "exact")
 
     def start():
         process = context.Process(
-            target=vmt.Index(rough.folder, clip_folder, "exact").update, args=[tmp_path / "photos"]
+            target=dispatch,
+            args=[
+                f"index {tmp_path}/photos --index {rough.folder} --model {clip_folder} --mode exact".split()
+            ],
         )
         process.start()
         return process

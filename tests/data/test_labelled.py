@@ -34,7 +34,7 @@ FORMS = {
 def pairs(data, root):
     return {
         path.removeprefix(f"{root}/"): sorted(data.classes[label] for label in labels if label >= 0)
-        for path, labels in zip(data.paths, data.labels.tolist(), strict=True)
+        for path, labels in zip(data.inputs, data.labels.tolist(), strict=True)
     }
 
 
@@ -108,8 +108,8 @@ def test_holding_out_is_seeded_and_stratified(tmp_path):
     write_classes(tmp_path, common=40, rare=3, single=1)
     first, again, other = (labelled_splits(tmp_path, None, seed) for seed in (0, 0, 1))
     assert first.val.counts().tolist() == [8, 1, 0]
-    assert not set(first.val.paths) & set(first.train.paths)
-    assert list(first.val.paths) == list(again.val.paths) != list(other.val.paths)
+    assert not set(first.val.inputs) & set(first.train.inputs)
+    assert list(first.val.inputs) == list(again.val.inputs) != list(other.val.inputs)
 
 
 def test_copies_are_never_held_out_and_given_ones_are_reported(tmp_path, caplog):
@@ -118,7 +118,7 @@ def test_copies_are_never_held_out_and_given_ones_are_reported(tmp_path, caplog)
         shutil.copy(tmp_path / f"d/a/{index}.png", tmp_path / f"d/a/copy{index}.png")
     splits = labelled_splits(tmp_path / "d", None, 0)
     train, val = (
-        {(tmp_path / path).read_bytes() for path in each.paths} for each in (splits.train, splits.val)
+        {(tmp_path / path).read_bytes() for path in each.inputs} for each in (splits.train, splits.val)
     )
     assert val and not train & val
     shutil.copytree(tmp_path / "d/b", tmp_path / "v/b")
@@ -161,7 +161,7 @@ from vmt.data.labelled import Labelled
 
 def read_all():
     before = psutil.Process().memory_full_info().uss
-    sum(map(len, data.paths))
+    sum(map(len, data.inputs))
     results.put(psutil.Process().memory_full_info().uss - before)
 
 start = psutil.Process().memory_info().rss

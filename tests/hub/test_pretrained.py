@@ -45,14 +45,12 @@ def test_timms_vit():
 def test_transformers_image_models(name):
     ours = vmt.load(name)
     kind = transformers.AutoModelForImageClassification if ours.card.labels else transformers.AutoModel
-    theirs, prepare = (
-        kind.from_pretrained(name),
-        transformers.AutoImageProcessor.from_pretrained(name, backend="pil"),
-    )
+    prepare = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
     pixels = prepare(photos(), return_tensors="pt").pixel_values
     assert gap(ours.processor.images(photos()), pixels) < 1e-6
     other = {"interpolate_pos_encoding": True} if "google" in name else {}
     for inputs, options in ((pixels, {}), (torch.randn(1, 3, 250, 301), other)):
+        theirs = kind.from_pretrained(name)  # their Swin remembers the last input's size
         expected = theirs(inputs, **options)["logits" if ours.card.labels else "pooler_output"]
         assert gap(ours(inputs), expected) < 1e-4
         assert gap(vmt.optimize(ours, "exact")(inputs), expected) < 1e-4

@@ -18,8 +18,8 @@ SCHEMES = ["sinusoidal", "learned", "relative", "rotary"]
 
 def stack(memory_width=0, causal=False, **changes):
     torch.manual_seed(1)
-    layers = Layers(**{"width": 32, "depth": 3, "heads": 4, **changes})
-    return scrambled(layers.make_stack(layers.make_positions(length=16, causal=causal), memory_width))
+    layers = Layers(**{"width": 32, "depth": 3, "heads": 4, "length": 16, **changes})
+    return scrambled(layers.make_stack(layers.make_positions(causal=causal), memory_width))
 
 
 @pytest.mark.parametrize("post_norm", [False, True])

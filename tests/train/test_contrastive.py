@@ -112,4 +112,4 @@ def test_tuning_reports_the_start_blends_with_it_and_can_freeze(captions, clip_f
     assert all(map(torch.equal, start.text.parameters(), last.text.parameters()))
     ends = [model.image_projection.weight for model in (start, last)]
     assert not torch.equal(*ends)
-    assert gap(best.image_projection.weight, sum(ends) / 2) < 1e-6
+    assert gap(best.image_projection.weight, 0.6 * ends[0] + 0.4 * ends[1]) < 1e-6

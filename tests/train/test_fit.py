@@ -40,7 +40,7 @@ def test_a_run_learns_and_leaves_its_files(colour_run, colours):
         1
     ] == "blue,blue,4,1.0000,1.0000,1.0000"
     held_out = (colour_run / "held-out.csv").read_text("utf-8-sig").split()[1:]
-    assert held_out == list(labelled_splits(colours, None, 0).val.paths)
+    assert held_out == list(labelled_splits(colours, None, 0).val.inputs)
     assert list((colour_run / "tensorboard").iterdir())
     assert vmt.load(colour_run / "last").card.labels == ["blue", "green", "red"]
 

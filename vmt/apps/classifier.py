@@ -1,7 +1,9 @@
-"""Pictures to labels."""
+"""Pictures, or texts, to labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
+from typing import cast
 
 from torch import Tensor
 
@@ -9,6 +11,8 @@ from vmt.apps.runner import Pictures, Runner
 from vmt.base.card import Card
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
+from vmt.base.threads import chunks
+from vmt.data.text import Sequences
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import Outcome
 from vmt.models.base import Model
@@ -27,13 +31,14 @@ class Label:
 @dataclass(frozen=True, slots=True)
 class Result:
     path: str
+    """Or, for a model of text, the text."""
     labels: list[Label] = field(default_factory=list)
     """Best first."""
     error: str | None = None
 
 
 class Classifier:
-    """Labels pictures with a model folder, a hub id or a loaded model."""
+    """Takes a model folder, a hub id or a loaded model. A model of text takes strings for pictures."""
 
     def __init__(
         self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
@@ -56,7 +61,28 @@ class Classifier:
 
     def logits(self, pictures: Pictures) -> Iterator[Outcome]:
         """Each input's name, with a logit for each of the card's labels."""
-        return self.runner.over_pictures(self.runner.for_images, pictures)
+        if self.card.image:
+            return self.runner.over_pictures(self.runner.for_images, pictures)
+        texts = [pictures] if isinstance(pictures, str) else cast(Iterable[str], pictures)
+        return chain.from_iterable(map(self._text_logits, chunks(texts, 4096)))
+
+    def _text_logits(self, texts: list[str]) -> list[Outcome]:
+        processor = self.runner.model.processor
+        ids, most = processor.require_tokenizer().encode(texts), processor.text.length
+        fitting = [index for index, each in enumerate(ids) if len(each) <= most]
+        found = {}
+        for rows, logits in self.runner.over_texts(
+            self.runner.for_texts, Sequences(ids[index] for index in fitting)
+        ):
+            found |= {fitting[row]: each for row, each in zip(rows.tolist(), logits, strict=True)}
+
+        def too_long(index: int) -> UnreadableFile:
+            cause = f"the text has {len(ids[index]):,} tokens, and the model takes {most:,}; split it"
+            return UnreadableFile(f"{texts[index][:40]!r}…", cause)
+
+        return [
+            (text, found[index] if index in found else too_long(index)) for index, text in enumerate(texts)
+        ]
 
     def result(self, name: str, logits: Tensor | UnreadableFile, top: int) -> Result:
         if isinstance(logits, UnreadableFile):

@@ -9,11 +9,12 @@ from vmt.base.errors import choose
 
 # Name: module in `commands`, function, and its line in the help.
 COMMANDS = {
-    "classify": ("labelling", "classify", "Label pictures with a classifier"),
+    "classify": ("labelling", "classify", "Label pictures or text with a classifier"),
     "zero-shot": ("labelling", "zero_shot", "Label pictures with any words"),
     "index": ("searching", "index", "Make a folder of photos searchable"),
     "search": ("searching", "search", "Find photos by text or by a picture"),
     "serve": ("searching", "serve", "Search in a web page"),
+    "generate": ("writing", "generate", "Translate, summarize or continue text"),
     "eval": ("labelling", "evaluate", "Score a model on labelled data"),
     "embed": ("embedding", "embed", "Turn pictures into vectors"),
     "attention": ("inspecting", "attention", "Draw where a model looks"),

@@ -6,16 +6,14 @@ import torch
 from torch import Tensor
 
 from vmt.apps.runner import Pictures, Runner
-from vmt.base.console import log, track
-from vmt.base.errors import UnreadableFile
+from vmt.base.console import log
+from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.infer.optimize import Mode
-from vmt.infer.streams import Outcome, map_streams
+from vmt.infer.streams import Outcome
 from vmt.models.base import Model
-from vmt.models.clip import CLIP
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
-_TOKENS_AT_ONCE = 4096
 
 
 class Embedder:
@@ -24,6 +22,7 @@ class Embedder:
     ) -> None:
         self.runner = Runner(model, mode, device)
         self.width = self.runner.model.embedding_width
+        require(self.width, f"{self.runner.name} writes text, and gives no embeddings")
 
     def images(self, pictures: Pictures) -> Tensor:
         """(inputs, width) in rows of unit length. An unreadable file is logged by name, and gets zeros."""
@@ -40,21 +39,13 @@ class Embedder:
 
     def texts(self, texts: str | Sequence[str]) -> Tensor:
         """(inputs, width) in rows of unit length."""
-        return torch.cat(
-            [torch.empty(0, self.width), *self.text_batches([texts] if isinstance(texts, str) else texts)]
-        )
+        texts = [texts] if isinstance(texts, str) else texts
+        vectors = torch.empty(len(texts), self.width)
+        for rows, batch in self.text_batches(texts):
+            vectors[rows] = batch
+        return vectors
 
-    def text_batches(self, texts: Sequence[str]) -> Iterator[Tensor]:
-        """The same rows, a batch at a time."""
-        processor, device = self.runner.model.processor, self.runner.device
-        ids, spec, model = processor.encode(texts), processor.text, self.runner.for_texts
-        skips_padding = isinstance(model, CLIP) and model.config.text.causal
-        tokens = int(ids.lengths.sum()) // max(len(ids), 1) if skips_padding else 4 * spec.length
-        size = max(1, _TOKENS_AT_ONCE * (1 if device.type == "cpu" else 16) // max(tokens, 1))
-
-        def encode(rows: Tensor) -> Tensor:
-            return model.encode_text(ids.padded(rows, spec.pad_id, spec.length).to(device)).cpu()
-
-        batches = torch.arange(len(ids)).split(size) if len(ids) else ()
-        done = map_streams(encode, batches, device)
-        return track(done, "encoding text", "batches", len(batches)) if len(batches) > 4 else done
+    def text_batches(self, texts: Sequence[str]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The same rows a batch at a time, each with its indices."""
+        ids = self.runner.model.processor.encode(texts)
+        return self.runner.over_texts(self.runner.for_texts.encode_text, ids)

@@ -14,6 +14,7 @@ from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import log, track
 from vmt.base.errors import UnreadableFile, require
 from vmt.data.captioned import Captioned, has_captions, read_captioned
+from vmt.data.corpora import read_labelled_texts
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import read_labelled
 from vmt.infer.metrics import accuracy, mean_average_precision, recall
@@ -34,7 +35,7 @@ def evaluate_classes(classifier: Classifier, data: Labelled) -> Evaluation:
     best = torch.full((len(data), min(5, len(card.labels))), -1)
     every = torch.zeros(len(data), len(card.labels)) if card.multi_label and data.multi_label else None
     for index, (_, row) in enumerate(
-        track(classifier.logits(data.paths), "evaluating", "pictures", len(data))
+        track(classifier.logits(data.inputs), "evaluating", "inputs", len(data))
     ):
         if isinstance(row, UnreadableFile):
             log.warning(str(row))
@@ -65,19 +66,19 @@ def evaluate(
 ) -> Evaluation:
     """Recall on captions; on classes, a classifier's accuracy or a two-tower model's zero-shot accuracy."""
     prompted = labels is not None or templates is not None
-    if has_captions(data):
-        require(not prompted, f"{data} has captions, so --labels and --templates do not apply")
-        captioned = read_captioned(data)
-        return evaluate_captions(Embedder(model or TWO_TOWERS, mode, device), captioned)
-    labelled = read_labelled(data)
-    embedder = Embedder(model or (TWO_TOWERS if prompted else CLASSIFIER), mode, device)
+    require(data.exists(), f"{data} does not exist")
+    captions = has_captions(data)
+    embedder = Embedder(model or (TWO_TOWERS if prompted or captions else CLASSIFIER), mode, device)
     chosen = embedder.runner.model
+    if chosen.card.image is None:
+        return evaluate_classes(Classifier(chosen, mode, device), read_labelled_texts(data))
+    if captions:
+        require(not prompted, f"{data} has captions, so --labels and --templates do not apply")
+        return evaluate_captions(embedder, read_captioned(data))
+    labelled = read_labelled(data)
     if prompted or isinstance(chosen, CLIP):
-        own = {
-            id_: name.split(",")[0].replace("_", " ")
-            for id_, name in zip(labelled.classes, labelled.names, strict=True)
-        }
-        named = read_labels(labels or own)
+        spoken = (name.split(",")[0].replace("_", " ") for name in labelled.names)
+        named = read_labels(labels or dict(zip(labelled.classes, spoken, strict=True)))
         labelled = labelled.matched_to(list(named), list(named.values()), "the list of labels")
         chosen = zero_shot_model(embedder, named, templates and read_templates(templates))
     return evaluate_classes(Classifier(chosen, mode, device), labelled)

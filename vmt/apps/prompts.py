@@ -93,9 +93,8 @@ def label_embeddings(embedder: Embedder, names: list[str], templates: list[str])
         (template.replace("{}", name), row) for row, name in enumerate(names) for template in templates
     )
     owners, sums, done = torch.tensor([row for _, row in prompts]), torch.zeros(len(names), embedder.width), 0
-    for vectors in embedder.text_batches([prompt for prompt, _ in prompts]):
-        sums.index_add_(0, owners[done : done + len(vectors)], vectors)
-        done += len(vectors)
+    for rows, vectors in embedder.text_batches([prompt for prompt, _ in prompts]):
+        sums.index_add_(0, owners[rows], vectors)
     embeddings = F.normalize(sums, dim=1)
     with suppress(OSError), replacing(path) as partial:  # a full cache should not cost the answer
         np.save(partial, embeddings.numpy())

@@ -6,27 +6,34 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import torch
 from PIL import Image
 from torch import Tensor
 
+from vmt.base.console import track
 from vmt.base.errors import require
 from vmt.base.files import PathLike
-from vmt.base.hardware import pick_device
+from vmt.base.hardware import pick_device, reuse_freed_memory
 from vmt.data.images import Picture
+from vmt.data.text import Sequences
 from vmt.data.walk import expand
 from vmt.hub.identity import files_state, fingerprint, remembered_fingerprint
 from vmt.hub.loading import locate, read_checkpoint
 from vmt.infer.optimize import Mode, optimize, precision_of
-from vmt.infer.streams import Outcome, map_pictures
+from vmt.infer.streams import Outcome, map_pictures, map_streams
 from vmt.models.base import Model
+from vmt.models.clip import CLIP
 from vmt.passes.linear import is_packed
 
 Pictures = Picture | Iterable[Picture]
 """Files and PIL images; or a single one; or a single folder, for the pictures in it."""
 
+_TOKENS_AT_ONCE = 4096
+
 
 class Runner:
     def __init__(self, model: PathLike | Model, mode: Mode, device: str) -> None:
+        reuse_freed_memory()
         self.mode, self.device = mode, pick_device(device)
         self.precision = precision_of(mode, self.device)
         self.name, self._files_state = "the model", None
@@ -62,6 +69,27 @@ class Runner:
             if self._files_state
             else fingerprint(self.model)
         )
+
+    def over_texts(
+        self, function: Callable[[Tensor], Tensor], ids: Sequences
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Apply `function`, which takes padded ids, to batches: yields their indices and their rows."""
+        processor, model = self.model.processor, self.model
+        if isinstance(model, CLIP) and model.config.text.causal:  # it packs, and gains from shared prefixes
+            order, costs = torch.arange(len(ids)), ids.lengths
+        elif processor.text.padding == "full":
+            order, costs = torch.arange(len(ids)), torch.full_like(ids.lengths, 4 * processor.text.length)
+        else:
+            order = ids.lengths.argsort(stable=True)
+            costs = 4 * ids.lengths[order]
+        room = _TOKENS_AT_ONCE * (1 if self.device.type == "cpu" else 16)
+        batches = order.split((costs.cumsum(0) // room).unique(return_counts=True)[1].tolist())
+        done = map_streams(
+            lambda rows: (rows, function(processor.pad(ids, rows).to(self.device)).cpu()),
+            batches,
+            self.device,
+        )
+        return track(done, "encoding text", "batches", len(batches)) if len(batches) > 4 else done
 
     def over_pictures(self, function: Callable[[Tensor], Tensor], pictures: Pictures) -> Iterator[Outcome]:
         if isinstance(pictures, str | os.PathLike):

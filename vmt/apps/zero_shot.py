@@ -22,10 +22,10 @@ from vmt.models.clip import CLIP, Matcher
 Examples = PathLike | Mapping[str, Iterable[PathLike]]
 
 # Measured by benchmarks/zero_shot_defaults.py.
-_EVEN_COSINE = 0.245
+_EVEN_COSINE = 0.255
 """For a softmax model, the cosine at which a label is as likely to be right as wrong."""
 THRESHOLDS = {"softmax": 0.5, "sigmoid": 0.001}
-_EXAMPLE_WEIGHT = 0.5
+_EXAMPLE_WEIGHT = 1.0
 
 
 class ZeroShotClassifier(Classifier):
@@ -82,9 +82,7 @@ def zero_shot_model(
 ) -> Matcher:
     """The logits are the model's own, shifted so that their sigmoid tells how well a label fits."""
     clip = two_tower_model(embedder)
-    # A causal tower skips padding and shares prefixes, so several templates cost it little.
-    templates = templates or read_templates(["simple" if clip.config.text.causal else PLAIN_TEMPLATE])
-    weight = label_embeddings(embedder, list(labels.values()), templates)
+    weight = label_embeddings(embedder, list(labels.values()), templates or [PLAIN_TEMPLATE])
     scale = clip.logit_scale.exp().cpu()
     shift = -_EVEN_COSINE * scale if clip.logit_bias is None else clip.logit_bias.cpu()
     offset = torch.zeros(len(labels))
@@ -105,7 +103,7 @@ def _example_terms(embedder: Embedder, labels: dict[str, str], examples: Example
         splits = find_splits(Path(examples))
         data = splits.get("train") or next(iter(splits.values()))
     data = data.matched_to(list(labels), list(labels.values()), "the list of labels")
-    vectors = embedder.images(data.paths)
+    vectors = embedder.images(data.inputs)
     members = multi_hot(data.labels, len(labels)) * vectors.any(1, keepdim=True)
     lacking = [repr(label) for label, count in zip(labels, members.sum(0), strict=True) if not count]
     require(
@@ -125,6 +123,6 @@ def nearest_mean_terms(
     counts = members.sum(0)
     means = members.T @ vectors / counts[:, None]
     centre = means.mean(0)
-    trust = strength * counts.median() / (counts.median() + 2)
+    trust = strength * counts.median() / (counts.median() + 12)
     pull = trust * (means - centre)
     return pull, -(pull * (means + centre)).sum(1) / 2

@@ -37,6 +37,38 @@ class TextInput:
     pad_id: int = 0
     clean: Literal["none", "repair", "bare"] = "none"
     """`repair` mends encodings and HTML entities, `bare` strips ASCII punctuation; both lower the case."""
+    padding: Literal["full", "longest"] = "full"
+    """Whether a batch is padded to `length`, or only to its longest text."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    """How a checkpoint asks to be decoded."""
+
+    end_ids: tuple[int, ...] = ()
+    empty_prompt_id: int | None = None
+    forced_first_id: int | None = None
+    forced_last_id: int | None = None
+    min_tokens: int = 0
+    max_tokens: int | None = None
+    no_repeat: int = 0
+    """No run of this many tokens comes twice; 0 allows any."""
+    repetition_penalty: float = 1.0
+    beams: int = 1
+    length_penalty: float = 1.0
+    """A finished beam's log-probability is divided by its length to this power."""
+    early_stopping: bool = False
+    """Stop once `beams` texts are finished, rather than once no running one looks better."""
+
+    def __post_init__(self) -> None:
+        require(0 < self.beams <= 256, f"beams must be from 1 to 256, not {self.beams}")
+        require(
+            self.max_tokens is None or self.max_tokens > 0,
+            f"max_tokens must be positive, not {self.max_tokens}",
+        )
+        require(
+            self.repetition_penalty > 0, f"repetition_penalty must be positive, not {self.repetition_penalty}"
+        )
 
 
 @dataclass(frozen=True)
@@ -44,6 +76,7 @@ class Card:
     architecture: dict[str, Any] = field(default_factory=dict)
     image: ImageInput | None = None
     text: TextInput | None = None
+    generation: Generation | None = None
     labels: list[str] = field(default_factory=list)
     """A name for each output. Names may repeat: ImageNet has two cranes."""
     label_ids: list[str] = field(default_factory=list)
@@ -67,11 +100,12 @@ class Card:
     def from_json(cls, content: Any, origin: object) -> Self:
         check_format(origin, content.get("format") if isinstance(content, dict) else None, FORMAT)
         try:
-            image, text = content["image"], content["text"]
+            image, text, generation = content["image"], content["text"], content["generation"]
             return cls(
                 architecture=content["architecture"],
                 image=image and ImageInput(**with_tuples(image)),
                 text=text and TextInput(**text),
+                generation=generation and Generation(**with_tuples(generation)),
                 labels=[label["name"] for label in content["labels"]],
                 label_ids=[label["id"] for label in content["labels"]],
                 multi_label=content["multi_label"],

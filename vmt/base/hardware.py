@@ -1,6 +1,9 @@
 """The one place that chooses a device and a precision."""
 
+import ctypes
 import os
+import platform
+from functools import cache
 
 import torch
 
@@ -22,10 +25,14 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
-def pick_precision(device: torch.device) -> torch.dtype:
+def pick_precision(device: torch.device, allow_fp16: bool = True) -> torch.dtype:
     """The fastest type for matrix products that `device` has in hardware. `VMT_PRECISION` overrides it."""
-    if forced := os.environ.get("VMT_PRECISION"):
-        return choose("VMT_PRECISION", forced, PRECISIONS)
+    forced = os.environ.get("VMT_PRECISION")
+    dtype = choose("VMT_PRECISION", forced, PRECISIONS) if forced else _native_precision(device)
+    return torch.float32 if dtype == torch.float16 and not allow_fp16 else dtype
+
+
+def _native_precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     if device.type == "cpu" and cpu_has("avx512_bf16"):
@@ -39,8 +46,7 @@ def cpu_has(feature: str) -> bool:
     return allowed and bool(torch.cpu.get_capabilities().get(feature))
 
 
-def autocast(device: torch.device) -> torch.autocast:
-    dtype = pick_precision(device)
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     if dtype == torch.float32:
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, dtype)
@@ -51,6 +57,15 @@ def seed_device(device: torch.device, seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed blocks. It would return each large tensor, and fault the next in page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option, value in ((trim_threshold, 1 << 30), (mmap_threshold, 1 << 28)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def core_count() -> int:

@@ -40,6 +40,8 @@ class Source(Dataset[Any]):
     """Samples that can be loaded a batch at a time."""
 
     unit = "pictures"
+    names: Strings | None = None
+    """Each sample's path or text, by its `index`."""
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -76,7 +78,8 @@ class Data:
 
     def __post_init__(self) -> None:
         plan = self.train.plan(self.batch_size, np.random.default_rng(0))
-        self.steps_per_epoch, self.rows_per_step = len(plan), max(map(len, plan))
+        self.steps_per_epoch, self.rows_per_step = len(plan), sum(map(len, plan)) / len(plan)
+        self.typical_batch = plan[0]
 
     def training(self, seed: int, start: int, end: int, workers: int, pin: bool = False) -> Iterator[Batch]:
         """The batches of steps `start` to `end`. One is empty if none of its samples could be read."""

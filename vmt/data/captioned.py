@@ -72,7 +72,7 @@ def has_captions(data: Path) -> bool:
     if data.suffix.lower() == ".json":
         return True
     try:
-        return "label" not in _open_table(data).headers and bool(_open_table(data).headers)
+        return _open_table(data).headers.keys() == {"path", "caption"}
     except (VmtError, FileNotFoundError):
         return False
 
@@ -149,7 +149,7 @@ def captioned_digits(digits: Labelled) -> Captioned:
         "{word}",
         "number {digit} in ink",
     )
-    labelled = zip(digits.paths, digits.labels[:, 0].tolist(), strict=True)
+    labelled = zip(digits.inputs, digits.labels[:, 0].tolist(), strict=True)
     return Captioned.from_pairs(
         (path, form.format(word=words[digit], digit=digit)) for path, digit in labelled for form in forms
     )

@@ -1,4 +1,4 @@
-"""Pictures with labels, and the matching of their classes to a model's."""
+"""Pictures or texts with labels, and the matching of their classes to a model's."""
 
 import hashlib
 import unicodedata
@@ -19,15 +19,16 @@ from vmt.data.strings import Strings
 
 @dataclass(frozen=True)
 class Labelled:
-    paths: Strings
+    inputs: Strings
+    """Paths of pictures, or texts."""
     classes: list[str]
     """Class ids: folder names, or a table's labels."""
     labels: Tensor
     """(pictures, most labels of one picture): indices into `classes`, padded with -1."""
 
     @classmethod
-    def from_pairs(cls, pairs: Iterable[tuple[str, str]]) -> Self:
-        """From (path, class id). A path that comes again has several labels."""
+    def from_pairs(cls, pairs: Iterable[tuple[str, str]], merge: bool = True) -> Self:
+        """From (input, class id). With `merge`, an input that comes again has several labels."""
         classes: dict[str, int] = {}
         hashes, numbers = array("q"), array("i")
 
@@ -43,7 +44,7 @@ class Labelled:
         ids = sorted(set(composed))
         rank = {label: index for index, label in enumerate(ids)}
         labels = np.array([rank[label] for label in composed], np.int32)[np.asarray(numbers)]
-        if (np.diff(np.sort(hashes)) != 0).all():
+        if not merge or (np.diff(np.sort(hashes)) != 0).all():
             return cls(rows, ids, torch.from_numpy(labels)[:, None])
         _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
         row, label = np.unique(np.stack((first[group], labels)), axis=1)
@@ -54,7 +55,7 @@ class Labelled:
         return cls(rows.take(kept), ids, torch.from_numpy(table))
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.inputs)
 
     @property
     def multi_label(self) -> bool:
@@ -75,10 +76,10 @@ class Labelled:
         return labels[np.arange(len(labels)), sizes.argmin(1)]
 
     def take(self, indices: np.ndarray) -> Self:
-        return replace(self, paths=self.paths.take(indices), labels=self.labels[indices])
+        return replace(self, inputs=self.inputs.take(indices), labels=self.labels[indices])
 
     def digest(self) -> str:
-        content = hashlib.sha256(f"{self.paths.digest()} {self.classes}".encode(errors="replace"))
+        content = hashlib.sha256(f"{self.inputs.digest()} {self.classes}".encode(errors="replace"))
         content.update(self.labels.contiguous().numpy())
         return content.hexdigest()[:16]
 

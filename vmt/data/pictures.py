@@ -77,7 +77,7 @@ class LabelledPictures(Pictures):
         start_size: float = 1.0,
     ) -> None:
         super().__init__(
-            data.paths, processor, augmenter, _repeat_rare(data) if balance else None, start_size
+            data.inputs, processor, augmenter, _repeat_rare(data) if balance else None, start_size
         )
         self.data = data
 
@@ -122,5 +122,4 @@ class CaptionedPictures(Pictures):
             return int(self.starts[index]) + np.resize(order, self.each)  # repeats, if it has too few
 
         captions = self.data.pairs[np.stack([some_pairs(index) for index in batch["index"].tolist()]), 1]
-        spec = self.processor.text
-        return batch | {"captions": captions, "ids": self.ids.padded(captions, spec.pad_id, spec.length)}
+        return batch | {"captions": captions, "ids": self.processor.pad(self.ids, captions)}

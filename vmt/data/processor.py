@@ -22,19 +22,26 @@ class Processor:
 
     @property
     def text(self) -> TextInput:
-        if self.card.text is None or self.tokenizer is None:
-            raise VmtError("this model has no tokenizer, so it does not take text")
+        if self.card.text is None:
+            raise VmtError("this model does not take text")
         return self.card.text
 
+    def require_tokenizer(self) -> Tokenizer:
+        if self.tokenizer is None:
+            raise VmtError("this model has no tokenizer, so it does not take text")
+        return self.tokenizer
+
     def texts(self, texts: str | Iterable[str]) -> Tensor:
-        """Text to padded ids, (batch, length). Overlong text keeps its end token, and the cut is logged."""
+        """Text to ids, (batch, tokens), padded on the right. Overlong text is cut, and that is logged."""
         sequences = self.encode([texts] if isinstance(texts, str) else texts)
-        return sequences.padded(torch.arange(len(sequences)), self.text.pad_id, self.text.length)
+        return self.pad(sequences, torch.arange(len(sequences)))
 
     def encode(self, texts: Iterable[str]) -> Sequences:
+        return encode_all(texts, self.require_tokenizer(), self.text.clean, self.text.length)
+
+    def pad(self, sequences: Sequences, indices: Tensor) -> Tensor:
         spec = self.text
-        assert self.tokenizer
-        return encode_all(texts, self.tokenizer, spec.clean, spec.length)
+        return sequences.padded(indices, spec.pad_id, spec.length if spec.padding == "full" else None)
 
     @property
     def image(self) -> ImageInput:

@@ -10,6 +10,7 @@ import numpy as np
 
 from vmt.base.console import log
 from vmt.base.errors import require, some
+from vmt.data.batches import Data, Source
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import find_splits, read_labelled
 from vmt.data.strings import Strings
@@ -28,6 +29,17 @@ class Splits:
     def multi_label(self) -> bool:
         return self.train.multi_label or self.val.multi_label
 
+    def summary(self, unit: str) -> str:
+        return (
+            f"{len(self.train.classes):,} classes; {len(self.train):,} {unit} to train on, "
+            f"{len(self.val):,} {'held out ' * self.held_out}to validate on"
+        )
+
+    def as_data(self, train: Source, val: Source, batch_size: int) -> Data:
+        val.names = self.val.inputs
+        facts = {"training data": self.train.digest(), "validation data": self.val.digest()}
+        return Data(train, val, batch_size, facts, self.val.inputs if self.held_out else None)
+
 
 def labelled_splits(data: Path, val: Path | None, seed: int) -> Splits:
     """Training and validation pictures with the same classes. With no validation set, some are held out."""
@@ -37,24 +49,30 @@ def labelled_splits(data: Path, val: Path | None, seed: int) -> Splits:
     require(len(train.classes) > 1, f"{data} has only the class {train.classes[0]!r}; training needs two")
     given = read_labelled(val) if val else found.get("val")
     if given is None:
-        kept, held = hold_out(train.paths, train.rarest_labels(), seed)
+        kept, held = hold_out(train.inputs, train.rarest_labels(), seed)
         require(len(held), f"{data} has too few different pictures to hold any out; add more, or give --val")
         return Splits(train.take(kept), train.take(held), held_out=True)
-    report_copies(train.paths, given.paths)
+    report_copies(train.inputs, given.inputs)
     return Splits(train, given.matched_to(train.classes, train.names, "the training data"))
+
+
+def stratified_share(strata: np.ndarray, seed: int, share: float) -> np.ndarray:
+    """A mask over the samples. A stratum of two or more has some inside it and some outside."""
+    share = min(share, MOST_HELD_OUT / len(strata))
+    order = np.random.default_rng(seed).permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    chosen = np.zeros(len(strata), bool)
+    for members in np.split(order, np.cumsum(np.bincount(strata))[:-1]):
+        if len(members) > 1:
+            chosen[members[: max(1, round(share * len(members)))]] = True
+    return chosen
 
 
 def hold_out(
     paths: Strings, strata: np.ndarray, seed: int, share: float = 0.2
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Indices to train and to validate on. A stratum of two or more is on both sides; no file's copy is."""
-    share = min(share, MOST_HELD_OUT / len(paths))
-    order = np.random.default_rng(seed).permutation(len(paths))
-    order = order[np.argsort(strata[order], kind="stable")]
-    held = np.zeros(len(paths), bool)
-    for members in np.split(order, np.cumsum(np.bincount(strata))[:-1]):
-        if len(members) > 1:
-            held[members[: max(1, round(share * len(members)))]] = True
+    """Indices to train and to validate on. No file's copy is on the other side."""
+    held = stratified_share(strata, seed, share)
     candidates = np.flatnonzero(held)
     copies = identical_files(paths.take(np.flatnonzero(~held)), paths.take(candidates))
     held[candidates[list(copies)]] = False

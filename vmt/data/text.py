@@ -1,11 +1,11 @@
 """Text to token ids."""
 
 import html
+import re
 import string
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,11 +14,14 @@ from torch import Tensor
 
 from vmt.base.console import log
 from vmt.base.errors import VmtError
+from vmt.base.threads import chunks
 
 if TYPE_CHECKING:
     import tokenizers
 
-PAD, START, END = "<pad>", "<start>", "<end>"
+END_ID = 2
+_PAD, _START, _END, _MASK = "<pad>", "<start>", "<end>", "<mask>"
+_WORD_START = re.compile(r"(?<=\S)\s\S")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -62,32 +65,64 @@ class Tokenizer:
     def __deepcopy__(self, memo: object) -> "Tokenizer":
         return self
 
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+    @property
+    def size(self) -> int:
+        return self.parsed.get_vocab_size()
+
+    @property
+    def mask_id(self) -> int:
+        found = self.parsed.token_to_id(_MASK) or self.parsed.token_to_id("[MASK]")
+        if found is None:
+            raise VmtError("the model's tokenizer has no mask token")
+        return found
+
+    def encode(self, texts: Sequence[str], wrapped: bool = True) -> list[list[int]]:
+        """`wrapped` adds the start and end tokens that the model expects."""
         valid = [text.encode(errors="replace").decode() for text in texts]
-        return [each.ids for each in self.parsed.encode_batch_fast(valid)]
+        return [each.ids for each in self.parsed.encode_batch_fast(valid, add_special_tokens=wrapped)]
+
+    def encode_all(self, texts: Iterable[str], wrapped: bool = True) -> Iterator[list[int]]:
+        for chunk in chunks(texts, 4096):
+            yield from self.encode(chunk, wrapped)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.parsed.decode(ids, skip_special_tokens=True)
 
 
-def train_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
-    """Byte-level BPE, so that any text can be encoded. Ids 0, 1 and 2 are padding, start and end."""
+def train_tokenizer(texts: Iterable[str], size: int, wrap: str = "both") -> Tokenizer:
+    """Byte-level BPE, so that any text can be encoded. Ids 0 to 3 are padding, start, end and mask.
+
+    `wrap` says which tokens a text gets: "both" start and end, only the "end", or "none" for running text.
+    """
     import tokenizers
     from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
     made = tokenizers.Tokenizer(models.BPE())
     made.normalizer = normalizers.NFC()
-    made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=wrap != "none")
     made.decoder = decoders.ByteLevel()
+    template = {"both": f"{_START} $A {_END}", "end": f"$A {_END}", "none": "$A"}[wrap]
     made.post_processor = processors.TemplateProcessing(
-        f"{START} $A {END}", special_tokens=[(START, 1), (END, 2)]
+        template, special_tokens=[(_START, 1), (_END, END_ID)]
     )
     trainer = trainers.BpeTrainer(
         vocab_size=size,
         min_frequency=2,
-        special_tokens=[PAD, START, END],
+        special_tokens=[_PAD, _START, _END, _MASK],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
     made.train_from_iterator(texts, trainer)
     return Tokenizer(made.to_str())
+
+
+def paragraphs(text: str) -> Iterator[str]:
+    """A long text in pieces, cut where no token would span the cut."""
+    start = 0
+    while found := _WORD_START.search(text, start + 2000):
+        yield text[start : found.start()]
+        start = found.start()
+    yield text[start:]
 
 
 class Sequences:
@@ -104,10 +139,16 @@ class Sequences:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def __getitem__(self, index: int) -> list[int]:
+        return self._ids[self._ends[index] : self._ends[index + 1]].tolist()
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return (self[index] for index in range(len(self)))
+
     def padded(self, indices: Tensor, pad_id: int, length: int | None = None) -> Tensor:
         """(*indices.shape, length), by default as long as the longest."""
         lengths = self.lengths[indices][..., None]
-        columns = torch.arange(length or int(lengths.max()))
+        columns = torch.arange(length or (int(lengths.max()) if lengths.numel() else 0))
         at = (self._ends[indices][..., None] + columns).clamp(max=len(self._ids) - 1)
         return self._ids[at].long().masked_fill(columns >= lengths, pad_id)
 
@@ -118,8 +159,7 @@ def encode_all(texts: Iterable[str], tokenizer: Tokenizer, clean: str, length: i
 
     def encoded() -> Iterable[list[int]]:
         nonlocal cut, first_cut
-        rest = iter(texts)
-        while chunk := list(islice(rest, 4096)):
+        for chunk in chunks(texts, 4096):
             for text, ids in zip(chunk, tokenizer.encode(list(map(CLEANERS[clean], chunk))), strict=True):
                 if len(ids) > length:
                     cut, first_cut, ids = cut + 1, first_cut or text, [*ids[: length - 1], ids[-1]]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from vmt.base.errors import VmtError, require
 from vmt.base.files import PathLike
-from vmt.hub import clip_layouts, transformers_vision
+from vmt.hub import clip_layouts, transformers_text, transformers_vision
 from vmt.hub.folder import CARD, read_folder, read_tokenizer
 from vmt.hub.rules import Conversion
 from vmt.hub.source import Checkpoint
@@ -21,6 +21,11 @@ BY_MODEL_TYPE: dict[str, Converter] = {
     "swin": transformers_vision.convert_swin,
     "clip": clip_layouts.convert_clip,
     "siglip": clip_layouts.convert_siglip,
+    "t5": transformers_text.convert_t5,
+    "bart": transformers_text.convert_bart,
+    "gpt2": transformers_text.convert_gpt2,
+    "bert": transformers_text.convert_bert,
+    "distilbert": transformers_text.convert_bert,
 }
 
 
@@ -48,8 +53,10 @@ def read_checkpoint(checkpoint: Checkpoint) -> Model:
     except KeyError as error:
         raise VmtError(f"{checkpoint} lacks the setting or tensor {error}") from None
     model = assemble(found.config, found.tensors, checkpoint)
-    model.tokenizer = read_tokenizer(checkpoint.folder) if found.text else None
-    model.describe(image=found.image, text=found.text, multi_label=found.multi_label)
+    model.tokenizer = (found.tokenizer or read_tokenizer(checkpoint.folder)) if found.text else None
+    model.describe(
+        image=found.image, text=found.text, generation=found.generation, multi_label=found.multi_label
+    )
     if found.labels:
         model.describe(labels=list(found.labels.values()), label_ids=list(found.labels))
     return model

@@ -8,8 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from vmt.base.card import ImageInput, TextInput
+from vmt.base.card import Generation, ImageInput, TextInput
 from vmt.base.errors import require, some
+from vmt.data.text import Tokenizer
 from vmt.hub.weights import Tensors
 from vmt.models.base import Config
 
@@ -45,6 +46,11 @@ def under(theirs: str, ours: str, rules: Iterable[Rule]) -> list[Rule]:
         replace(rule, theirs=theirs + rule.theirs, ours=tuple(ours + name for name in rule.targets))
         for rule in rules
     ]
+
+
+def with_head(prefix: str, body: list[Rule], *head: Rule) -> list[Rule]:
+    """For a bare model, and for one with a head, which keeps the bare one's tensors under a prefix."""
+    return [*body, *under(prefix, "", body), *head]
 
 
 def rows(tensor: Tensor) -> Tensor:
@@ -130,3 +136,6 @@ class Conversion:
     """Names by id, in the order of the outputs."""
     multi_label: bool = False
     text: TextInput | None = None
+    generation: Generation | None = None
+    tokenizer: Tokenizer | None = None
+    """Where it is not simply the checkpoint's tokenizer.json."""

@@ -19,7 +19,7 @@ _SETTINGS = (
         "preprocessor_config.json",
         "processor_config.json",
     ),
-    *("generation_config.json", "tokenizer.json", "tokenizer_config.json"),
+    *("generation_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt"),
 )
 
 
@@ -88,6 +88,8 @@ def _is_whole(folder: Path) -> bool:
     text = "text_config" in settings or "vocab_size" in settings
     pictures = "vision_config" in settings or not text
     inputs = {"tokenizer.json"} if text else set()
+    if settings.get("is_encoder_decoder"):
+        inputs.add("generation_config.json")
     if pictures and "architecture" not in settings:
         inputs.add("preprocessor_config.json")
     return bool(settings) and present >= inputs

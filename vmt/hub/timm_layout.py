@@ -73,7 +73,8 @@ _HARMLESS = (
 def convert_timm(checkpoint: Checkpoint) -> Conversion:
     settings = checkpoint.json("config.json")
     name, arguments = settings["architecture"], settings.get("model_args", {})
-    only(arguments, checkpoint, (*_HARMLESS, "num_heads", "global_pool"))
+    only(arguments, checkpoint, (*_HARMLESS, "num_heads", "global_pool", "in_chans"))
+    expect(arguments, checkpoint, in_chans=3)
     image = _image_input(settings.get("pretrained_cfg", settings), checkpoint)
     pool = arguments.get("global_pool", settings.get("global_pool"))
     classes = len(checkpoint.tensors.get("head.weight", checkpoint.tensors.get("head.fc.weight", ())))

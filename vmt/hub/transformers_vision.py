@@ -1,7 +1,19 @@
 """transformers' image models."""
 
 from vmt.base.errors import require
-from vmt.hub.rules import WINDOWED, Conversion, Rule, block_rules, convert, drop, expect, flat, rows, under
+from vmt.hub.rules import (
+    WINDOWED,
+    Conversion,
+    Rule,
+    block_rules,
+    convert,
+    drop,
+    expect,
+    flat,
+    rows,
+    under,
+    with_head,
+)
 from vmt.hub.source import Checkpoint
 from vmt.hub.transformers_settings import activation, image_input, is_multi_label, labels, layer_settings
 from vmt.models.swin import SwinConfig
@@ -27,12 +39,12 @@ _DINOV2_BLOCK = [
 ]
 
 
-def _with_head(prefix: str, body: list[Rule]) -> list[Rule]:
-    """A classifier keeps the bare model's tensors under a prefix."""
-    return [*under(prefix, "", body), *body, Rule("classifier", "head")]
+_HEAD = Rule("classifier", "head")
 
 
-VIT = _with_head("vit.", [*under("encoder.layer.{}.", "stack.blocks.{}.", _VIT_BLOCK), *_VIT_OUTSIDE_BLOCKS])
+VIT = with_head(
+    "vit.", [*under("encoder.layer.{}.", "stack.blocks.{}.", _VIT_BLOCK), *_VIT_OUTSIDE_BLOCKS], _HEAD
+)
 DINOV2 = [*under("encoder.layer.{}.", "stack.blocks.{}.", _DINOV2_BLOCK), *_VIT_OUTSIDE_BLOCKS]
 
 
@@ -71,7 +83,7 @@ def _swin_rules(stages: int) -> list[Rule]:
     for stage in range(1, stages):  # they merge at the end of a stage, and we at the start of the next
         merge = [Rule("norm", "norm"), Rule("reduction", "project")]
         body += under(f"encoder.layers.{stage - 1}.downsample.", f"stages.{stage}.merge.", merge)
-    return _with_head("swin.", body)
+    return with_head("swin.", body, _HEAD)
 
 
 def convert_swin(checkpoint: Checkpoint) -> Conversion:

@@ -10,15 +10,16 @@ from vmt.base.hardware import pick_device, pick_precision
 from vmt.models.base import Model
 from vmt.passes.fuse import fold_layer_scale, fuse_projections
 from vmt.passes.linear import is_packed, pack_linears
+from vmt.passes.readout import pack_readouts
 from vmt.passes.rewrite import twin
 
 M = TypeVar("M", bound=Model)
 Mode = Literal["exact", "balanced", "fastest"]
 
 
-def precision_of(mode: str, device: torch.device) -> torch.dtype:
+def precision_of(mode: str, device: torch.device, allow_fp16: bool = True) -> torch.dtype:
     lower = choose("mode", mode, {"exact": False, "balanced": True, "fastest": True})
-    return pick_precision(device) if lower else torch.float32
+    return pick_precision(device, allow_fp16) if lower else torch.float32
 
 
 @torch.no_grad()
@@ -34,11 +35,12 @@ def optimize(
     """
     require(not is_packed(model), "this model is optimized already; give the one that it came from")
     target = model.device if device is None else pick_device(device)
-    dtype = precision_of(mode, target)
+    dtype = precision_of(mode, target, allow_fp16=not model.overflows_fp16)
     fast = twin(model).eval().to(target, torch.float32)
     fuse_projections(fast)
     fold_layer_scale(fast)
     pack_linears(fast, dtype)
+    pack_readouts(fast, dtype)
     for parameter in fast.parameters():  # or training `model` further would change these few
         parameter.data = parameter.data.clone()
     return fast

@@ -3,10 +3,14 @@
 from typing import Any
 
 from vmt.base.errors import choose
-from vmt.models import clip, swin, vit
+from vmt.models import clip, decoder, encoder, encoder_decoder, swin, vit
 from vmt.models.base import Config, Model
 
-PRESETS: dict[str, Config] = {**vit.PRESETS, **swin.PRESETS, **clip.PRESETS}
+PRESETS: dict[str, Config] = {
+    name: config
+    for family in (vit, swin, clip, encoder_decoder, decoder, encoder)
+    for name, config in family.PRESETS.items()
+}
 
 
 def create(preset: str, **changes: Any) -> Model:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from vmt.base.card import Card, ImageInput, with_tuples
 from vmt.base.errors import VmtError, choose, require
+from vmt.base.hardware import autocast, pick_precision
 from vmt.data.processor import Processor
 from vmt.data.text import Tokenizer
 
@@ -35,6 +36,8 @@ class Config:
             outer, _, inner = name.partition(".")
             current = choose(f"{self.family} setting", outer, values)
             require(not inner or isinstance(current, Config), f"{outer} has no settings of its own")
+            numeric = isinstance(current, int | float) and not inner
+            require(not (numeric and isinstance(value, str)), f"{outer} must be a number, not {value!r}")
             values[outer] = current.but(**{inner: value}) if inner else value
         return replace(self, **values)
 
@@ -53,8 +56,11 @@ class Config:
 
 
 class Model(nn.Module):
-    embedding_width: int
+    embedding_width = 0
+    head: nn.Module
+    """Of a model that can classify."""
     tokenizer: Tokenizer | None = None
+    overflows_fp16 = False
 
     def __init__(self, config: Config, image: ImageInput | None = None, classes: int = 0) -> None:
         super().__init__()
@@ -69,6 +75,14 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def precision(self) -> torch.dtype:
+        """The fastest type for this model's matrix products where it is."""
+        return pick_precision(self.device, allow_fp16=not self.overflows_fp16)
+
+    def autocast(self) -> torch.autocast:
+        return autocast(self.device, self.precision)
 
     def describe(self, **changes: Any) -> None:
         """Change the card, for instance its `image` preprocessing or its `labels` and `label_ids`."""
@@ -90,23 +104,6 @@ class Model(nn.Module):
     def part_for(self, inputs: Literal["image", "text"]) -> Self:
         """A view that holds no more than what reads these inputs."""
         return self
-
-
-class ImageModel(Model):
-    """An image tower, with a classifier head if it has labels."""
-
-    head: nn.Module
-
-    def features(self, pixels: Tensor) -> Tensor:
-        """(batch, 3, height, width) to (batch, embedding_width): what the head sees."""
-        raise NotImplementedError
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        """Logits, or features if the model has no labels."""
-        return self.head(self.features(pixels))
-
-    def encode_image(self, pixels: Tensor) -> Tensor:
-        return F.normalize(self.features(pixels).float(), dim=-1)
 
     def new_head(self, classes: int) -> nn.Module:
         require(classes >= 0, f"num_classes cannot be {classes}")
@@ -131,3 +128,18 @@ class ImageModel(Model):
             multi_label=multi_label,
             threshold=None,
         )
+
+
+class ImageModel(Model):
+    """An image tower, with a classifier head if it has labels."""
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """(batch, 3, height, width) to (batch, embedding_width): what the head sees."""
+        raise NotImplementedError
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Logits, or features if the model has no labels."""
+        return self.head(self.features(pixels))
+
+    def encode_image(self, pixels: Tensor) -> Tensor:
+        return F.normalize(self.features(pixels).float(), dim=-1)

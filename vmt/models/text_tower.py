@@ -34,7 +34,7 @@ class TextTower(Model):
         super().__init__(config)
         self.embedding_width = config.width
         self.tokens = nn.Embedding(config.vocabulary, config.width)
-        self.stack = config.make_stack(config.make_positions(length=config.length, causal=config.causal))
+        self.stack = config.make_stack(config.make_positions(causal=config.causal))
         nn.init.normal_(self.tokens.weight, std=0.02 if config.positions == "learned" else 1.0)
         initialize(self)
 

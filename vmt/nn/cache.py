@@ -40,3 +40,10 @@ class Cache:
         """Let row `i` continue from row `rows[i]`, which must have read the same memory."""
         for stored in self._growing.values():
             stored[:, :, :, : self.length] = stored[:, :, :, : self.length].index_select(1, rows)
+
+    def keep_rows(self, rows: Tensor) -> None:
+        """Shrink the batch to these rows."""
+        for layer, stored in self._growing.items():
+            stored[:, : len(rows), :, : self.length] = stored[:, :, :, : self.length].index_select(1, rows)
+            self._growing[layer] = stored[:, : len(rows)]
+        self._fixed = {layer: (key[rows], value[rows]) for layer, (key, value) in self._fixed.items()}

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from vmt.base.errors import choose, require
+from vmt.nn import long_kernels as long
 from vmt.nn.attention import Attention, FromMemory, FromSelf
 from vmt.nn.feed_forward import ACTIVATIONS, FeedForward
 from vmt.nn.kernels import Fused, Kernel, Plain
@@ -18,6 +19,13 @@ NORMS: dict[str, Callable[[int, float], nn.Module]] = {"layer": nn.LayerNorm, "r
 KERNELS: dict[str, Callable[["Layers"], Kernel]] = {
     "fused": lambda layers: Fused(layers.scale, layers.attention_dropout),
     "plain": lambda layers: Plain(layers.scale, layers.attention_dropout),
+    "longformer": lambda layers: long.SlidingWindow(*layers.for_long_kernel, layers.global_tokens),
+    "bigbird": lambda layers: long.BlockSparse(
+        *layers.for_long_kernel, layers.global_tokens, layers.random_blocks
+    ),
+    "transformer_xl": lambda layers: long.Segments(*layers.for_long_kernel),
+    "linformer": lambda layers: long.LowRank(*layers.for_long_kernel, layers.length),
+    "performer": lambda layers: long.RandomFeatures(layers.scale, layers.span, layers.per_head),
 }
 """The self-attention kernels that a config can name. Add to it to use your own."""
 
@@ -36,6 +44,12 @@ class Layers:
     attention_scale: float | None = None
     """By default, one over the root of the head width."""
     kernel: str = "fused"
+    span: int = 128
+    """For a long-sequence kernel: its window's radius, its block or segment, its rank, or its features."""
+    global_tokens: int = 1
+    random_blocks: int = 2
+    length: int = 0
+    """The most tokens in a sequence, where there is a limit."""
     positions: str = "sinusoidal"
     norm: str = "layer"
     norm_eps: float = 1e-6
@@ -49,7 +63,7 @@ class Layers:
     """Stochastic depth: the last block's chance of being skipped. It grows from zero in the first."""
 
     def __post_init__(self) -> None:
-        for name in ("width", "depth", "heads", "mlp_ratio"):
+        for name in ("width", "depth", "heads", "mlp_ratio", "span"):
             require(getattr(self, name) > 0, f"{name} must be positive, not {getattr(self, name)}")
         for name in ("dropout", "attention_dropout", "drop_path"):
             require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and below 1")
@@ -64,12 +78,16 @@ class Layers:
     def scale(self) -> float:
         return self.attention_scale or self.per_head**-0.5
 
+    @property
+    def for_long_kernel(self) -> tuple[float, float, int]:
+        return self.scale, self.attention_dropout, self.span
+
     def make_norm(self) -> nn.Module:
         return choose("norm", self.norm, NORMS)(self.width, self.norm_eps)
 
     def make_positions(self, **layout: Any) -> nn.Module:
         scheme = choose("position scheme", self.positions, POSITIONS)
-        return scheme(Layout(self.width, self.heads, self.per_head, **layout))
+        return scheme(Layout(self.width, self.heads, self.per_head, self.length, **layout))
 
     def make_attention(self, positions: nn.Module | None = None) -> Attention:
         inner = self.heads * self.per_head

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.nn.context import Context
+from vmt.ops.dropout import dropout
 
 
 class LayerScale(nn.Module):
@@ -40,8 +41,7 @@ class Residual(nn.Module):
         update = self.branch(x if self.post_norm else self.norm(x), ctx)
         if self.gate is not None:
             update = self.gate(update)
-        if self.training and self.dropout:
-            update = F.dropout(update, self.dropout)
+        update = dropout(update, self.dropout, self.training)
         if self.training and self.drop_path:
             update = update * F.dropout(update.new_ones(len(update), 1, 1), self.drop_path)
         x = ctx.kept(x) + update
@@ -80,7 +80,7 @@ class Stack(nn.Module):
             x, ctx = self.positions(x, ctx)
         if self.input_norm is not None:
             x = self.input_norm(x)
-        x = F.dropout(x, self.dropout, self.training)
+        x = dropout(x, self.dropout, self.training)
         *early, last = self.blocks
         every_token = ctx.but(keep=None)
         for block in early:

@@ -83,7 +83,7 @@ def suited_defaults(config: ContrastiveSettings, splits: CaptionSplits) -> dict[
             "lr": 1e-5,
             "warmup": 0.1,
             "weight_decay": 0.1,
-            "keep": 0.5,
+            "keep": 0.6,
         }
     if count >= _WEB_SCALE:
         return {}

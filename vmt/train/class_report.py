@@ -16,7 +16,7 @@ from vmt.infer.metrics import multi_hot
 _MOST_CLASSES, _MOST_MISTAKES = 30, 24
 
 
-def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, paths: Strings | None) -> None:
+def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, inputs: Strings) -> None:
     """`logits` is (samples, classes); `labels` is (samples, most labels), padded with -1."""
     classes = len(card.labels)
     truth = multi_hot(labels, classes).bool()
@@ -31,8 +31,19 @@ def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, pa
 
     names = [name.split(",")[0] for name in card.labels]
     _plot_confusion(out / "confusion.png", names, truth, said)
-    if paths is not None:
-        _plot_mistakes(out / "mistakes.png", names, truth, said, scores, paths)
+    wrong = (truth != said).any(1).nonzero()[:, 0]
+    worst = wrong[(scores[wrong] - truth[wrong].float()).abs().sum(1).argsort(descending=True)].tolist()
+
+    def listed(chosen: Tensor) -> str:
+        return "; ".join(names[index] for index in chosen.nonzero()[:, 0]) or "nothing"
+
+    mistakes = [
+        (inputs[row], listed(truth[row]), listed(said[row]), round(float(scores[row].max()), 4))
+        for row in worst
+    ]
+    write_csv(out / "mistakes.csv", ("input", "is", "said", "score"), mistakes)
+    if card.image:
+        _plot_mistakes(out / "mistakes.png", mistakes, len(truth))
 
 
 def _plot_confusion(path: Path, names: list[str], truth: Tensor, said: Tensor) -> None:
@@ -56,19 +67,12 @@ def _plot_confusion(path: Path, names: list[str], truth: Tensor, said: Tensor) -
             axis.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=8)
 
 
-def _plot_mistakes(
-    path: Path, names: list[str], truth: Tensor, said: Tensor, scores: Tensor, paths: Strings
-) -> None:
-    wrong = (truth != said).any(1).nonzero()[:, 0]
-    badness = (scores[wrong] - truth[wrong].float()).abs().sum(1)
-
-    def listed(chosen: Tensor) -> str:
-        return short(", ".join(names[index] for index in chosen.nonzero()[:, 0]) or "nothing", 20)
-
-    panels = []
-    for row in wrong[badness.argsort(descending=True)][:_MOST_MISTAKES].tolist():
-        caption = f"is {listed(truth[row])}\nsaid {listed(said[row])} ({scores[row].max():.0%})"
-        panels.append((thumbnail(paths[row]), f"{caption}\n{short(Path(paths[row]).name, 28)}"))
-    contact_sheet(
-        path, panels, f"{len(wrong):,} of {len(truth):,} wrong" + "; the surest first" * bool(panels)
-    )
+def _plot_mistakes(out: Path, mistakes: list[tuple[str, str, str, float]], count: int) -> None:
+    panels = [
+        (
+            thumbnail(path),
+            f"is {short(truth, 20)}\nsaid {short(said, 20)} ({score:.0%})\n{short(Path(path).name, 28)}",
+        )
+        for path, truth, said, score in mistakes[:_MOST_MISTAKES]
+    ]
+    contact_sheet(out, panels, f"{len(mistakes):,} of {count:,} wrong" + "; the surest first" * bool(panels))

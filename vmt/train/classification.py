@@ -1,4 +1,4 @@
-"""The objective of sorting pictures into classes."""
+"""The objective of sorting pictures or texts into classes."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.data.batches import Batch, Source
-from vmt.data.pictures import Pictures
 from vmt.infer.metrics import accuracy, mean_average_precision, mean_recall, multi_hot
 from vmt.models.base import Model
 from vmt.train.class_report import write_class_report
@@ -40,7 +39,7 @@ class Classification(Objective):
         self.mix = _mixer(mixup, cutmix)
 
     def inputs(self, batch: Batch) -> Tensor:
-        return self.model.processor.normalize(batch["pixels"])
+        return self.model.processor.normalize(batch["pixels"]) if "pixels" in batch else batch["ids"]
 
     def loss(self, batch: Batch) -> Metrics:
         inputs, targets = self.inputs(batch), multi_hot(batch["labels"], len(self.model.card.labels))
@@ -78,10 +77,11 @@ class Classification(Objective):
             ) / 2  # so that giving up a rare class does not pay
         return scores | {"score": merit - 1e-4 * loss}  # on a small set, ties are common
 
-    def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> None:
+    def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
         logits, labels, indices = self.predict(model, batches)
-        paths = source.paths.take(indices.tolist()) if isinstance(source, Pictures) else None
-        write_class_report(out, model.card, logits, labels, paths)
+        assert source.names
+        write_class_report(out, model.card, logits, labels, source.names.take(indices.tolist()))
+        return {}
 
 
 def _mixer(mixup: float, cutmix: float) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None:

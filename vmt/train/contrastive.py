@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from vmt.base.hardware import autocast, seed_device
+from vmt.base.hardware import seed_device
 from vmt.data.batches import Batch
 from vmt.data.pictures import CaptionedPictures
 from vmt.infer.metrics import recall
@@ -63,7 +63,7 @@ class Contrastive(Objective):
 
         def embed(part: Batch, number: int) -> tuple[Tensor, Tensor]:
             seed_device(self.model.device, seed + number)
-            with autocast(self.model.device):
+            with self.model.autocast():
                 return self.embed(part)
 
         with torch.no_grad():
@@ -89,7 +89,7 @@ class Contrastive(Objective):
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
         assert self.val is not None, "evaluation needs the validation captions"
-        spec, data = model.processor.text, self.val.data
+        data = self.val.data
         images = torch.zeros(len(data), model.embedding_width)
         read = torch.zeros(len(data), dtype=torch.bool)
         for batch in batches:
@@ -98,8 +98,7 @@ class Contrastive(Objective):
             ).cpu()
             read[batch["index"].cpu()] = True
         parts = (
-            self.val.ids.padded(part, spec.pad_id, spec.length)
-            for part in torch.arange(len(self.val.ids)).split(128)
+            model.processor.pad(self.val.ids, part) for part in torch.arange(len(self.val.ids)).split(128)
         )
         texts = torch.cat([model.encode_text(ids.to(model.device)).cpu() for ids in parts])
         found = recall(images, texts, data.pairs[read[data.pairs[:, 0]]])

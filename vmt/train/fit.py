@@ -8,19 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
 from vmt.base.console import log, progress_bar
 from vmt.base.errors import require, some
-from vmt.base.hardware import autocast, core_count, pick_precision
+from vmt.base.hardware import core_count, reuse_freed_memory
 from vmt.data.batches import Batch, Data, Draw
 from vmt.hub.folder import read_folder, save
 from vmt.models.base import Model
 from vmt.nn.stack import Block
 from vmt.passes.checkpointing import checkpoint_blocks
 from vmt.train.curves import plot_curves
-from vmt.train.memory import rows_that_fit
+from vmt.train.memory import parts_needed
 from vmt.train.objective import Metrics, Objective
 from vmt.train.run import Run, open_run
 from vmt.train.settings import Settings
@@ -40,6 +39,7 @@ def fit(
 
     Ctrl-C or SIGTERM finishes the step, saves, and exits with the shell's status for that signal.
     """
+    reuse_freed_memory()
     with open_run(config, data) as run:
         return _Loop(objective, data, optimizer, config, run).train()
 
@@ -99,10 +99,12 @@ class _Loop:
         if config.checkpointing:
             checkpoint_blocks(self.model)
         if config.accumulate:
-            self.stepper.rows = math.ceil(data.rows_per_step / config.accumulate)
+            self.stepper.parts = config.accumulate
         else:
-            sample, _ = data.train.load(Draw(np.arange(min(4, len(data.train)))))
-            self.stepper.rows = rows_that_fit(self.objective, self._to_device(sample), data.rows_per_step)
+            sample, _ = data.train.load(Draw(data.typical_batch[:2]))
+            self.stepper.parts = parts_needed(
+                self.objective, self._to_device(sample), len(data.typical_batch)
+            )
         long_on_gpu = self.device.type == "cuda" and self.steps >= _STEPS_WORTH_COMPILING
         if config.compile == "on" or (config.compile == "auto" and long_on_gpu):
             for block in self.model.modules():
@@ -110,7 +112,7 @@ class _Loop:
                     block.compile()
         weights = sum(parameter.numel() for parameter in self.model.parameters())
         log.info(
-            f"{weights / 1e6:.2f} M weights on {self.device} in {str(pick_precision(self.device))[6:]}; "
+            f"{weights / 1e6:.2f} M weights on {self.device} in {str(self.model.precision)[6:]}; "
             f"{config.epochs} epochs of {data.steps_per_epoch:,} steps, batch {config.batch_size}, "
             f"{config.optimizer} at {config.lr:g}; writing to {self.run.folder}"
         )
@@ -151,8 +153,13 @@ class _Loop:
     @contextmanager
     def _validating(self, model: Model) -> Iterator[Iterator[Batch]]:
         model.eval()
-        with torch.no_grad(), autocast(self.device):
-            yield map(self._to_device, self.data.validation(self.stepper.rows, self.workers, self._pin))
+        with torch.no_grad(), model.autocast():
+            yield map(
+                self._to_device,
+                self.data.validation(
+                    math.ceil(self.config.batch_size / self.stepper.parts), self.workers, self._pin
+                ),
+            )
         self.model.train()
 
     def _evaluate(self) -> None:
@@ -198,7 +205,8 @@ class _Loop:
             before = {name[4:]: value for name, value in start.items() if name.startswith("val_")}
             log.info(f"before training: {summary(before)}")
         with self._validating(best) as batches:
-            self.objective.report(best, batches, self.data.val, self.run.folder)
+            if final := self.objective.report(best, batches, self.data.val, self.run.folder):
+                self.run.log(self.stepper.step, **final)
         log.info(
             f"best, from step {self.best['step']:,}: {summary(self.best)}; in {self.run.folder / 'best'}"
         )

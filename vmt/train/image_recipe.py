@@ -62,10 +62,7 @@ def read_splits(config: ClassifierSettings) -> Splits:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: scikit-learn's 8 x 8 digits")
     splits = labelled_splits(config.data or digits(), config.val, config.seed)
-    log.info(
-        f"{len(splits.train.classes):,} classes; {len(splits.train):,} pictures to train on, "
-        f"{len(splits.val):,} {'held out ' * splits.held_out}to validate on"
-    )
+    log.info(splits.summary("pictures"))
     return splits
 
 
@@ -87,17 +84,18 @@ def suited_defaults(config: ClassifierSettings, splits: Splits, sample_model: st
         batch_size = power_of_two(count**0.5, 16, 512)
         return common | {
             "batch_size": batch_size,
-            "epochs": int(np.clip(round(100 / count**0.4), 3, 30)),
+            "epochs": int(np.clip(round(30 / count**0.3), 3, 20)),
             "optimizer": "adamw",
-            "lr": 1e-4 * (batch_size / 16) ** 0.5,
+            "lr": 5e-5 * (batch_size / 16) ** 0.5,
             "layer_decay": 0.8,
+            "smoothing": 0.0,
             "crop_scale": 0.5,
             "randaugment": 0.0,
             "mixup": 0.0,
             "drop_path": 0.1,
             "average": 0.98,
         }
-    scratch = common | {"optimizer": "muon", "lr": 3e-3, "betas": (0.9, 0.95), "average": 0.99, "mixup": 0.0}
+    scratch = common | {"optimizer": "muon", "lr": 2e-3, "betas": (0.9, 0.95), "average": 0.99, "mixup": 0.0}
     if config.data is None:
         plain = {"crop_scale": 0.8, "flip": False, "randaugment": 0.0, "drop_path": 0.0}
         return scratch | plain | {"model": sample_model, "epochs": 30, "batch_size": 64}
@@ -108,7 +106,7 @@ def suited_defaults(config: ClassifierSettings, splits: Splits, sample_model: st
         "epochs": epochs,
         "batch_size": power_of_two(count**0.5, 32, 1024),
         "start_size": 0.5,
-        "crop_scale": 0.25 if long else 0.4,
+        "crop_scale": 0.25 if long else 0.6,
         "randaugment": 7.0 if long else 0.0,
         "drop_path": 0.1 if long else 0.0,
     }
@@ -141,12 +139,6 @@ def classification_task(
     train = LabelledPictures(
         splits.train, model.processor, Augmenter(config), config.balance, config.start_size
     )
-    data = Data(
-        train,
-        LabelledPictures(splits.val, model.processor),
-        config.batch_size,
-        facts={"training data": splits.train.digest(), "validation data": splits.val.digest()},
-        held_out=splits.val.paths if splits.held_out else None,
-    )
+    data = splits.as_data(train, LabelledPictures(splits.val, model.processor), config.batch_size)
     priors = train.class_shares() if config.balance else None
     return Classification(model, config.smoothing, config.mixup, config.cutmix, priors), data

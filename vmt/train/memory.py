@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from vmt.base.hardware import autocast
 from vmt.data.batches import Batch
 from vmt.train.objective import Objective, rows_of, split_batch
 
@@ -21,21 +20,21 @@ def saved_bytes(objective: Objective, batch: Batch) -> int:
     def note(tensor: Tensor) -> None:
         held[tensor.untyped_storage().data_ptr()] = tensor
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda _: _), autocast(objective.model.device):
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda _: _), objective.model.autocast():
         objective.loss(batch)
     total = sum(tensor.untyped_storage().nbytes() for tensor in held.values())
     held.clear()
     return total
 
 
-def rows_that_fit(objective: Objective, sample: Batch, batch_size: int) -> int:
-    """The size of the fewest equal parts of a batch whose activations fit, judged from a few samples."""
+def parts_needed(objective: Objective, sample: Batch, batch_size: int) -> int:
+    """The fewest equal parts of a batch whose activations fit, judged from a few of its samples."""
     if not sample or rows_of(sample) < 2:
-        return batch_size
+        return 1
     half = split_batch(sample, rows_of(sample) // 2)[0]
     each = (saved_bytes(objective, sample) - saved_bytes(objective, half)) / (rows_of(sample) - rows_of(half))
     device, budget = objective.model.device, float(_HOST_BUDGET)
     if device.type == "cuda":
         state = 24 * sum(parameter.numel() for parameter in objective.model.parameters())
         budget = max(_CUDA_SHARE * (torch.cuda.get_device_properties(device).total_memory - state), 1)
-    return math.ceil(batch_size / max(1, math.ceil(batch_size * each / budget)))
+    return max(1, math.ceil(batch_size * each / budget))

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from torch import Tensor
 
-from vmt.base.hardware import autocast
 from vmt.data.batches import Batch, Source
 from vmt.models.base import Model
 
@@ -36,8 +35,9 @@ class Objective:
         """Scores of the validation data. The highest `score` makes `best/`."""
         raise NotImplementedError
 
-    def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> None:
-        """Write what helps to judge the best model."""
+    def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
+        """Write what helps to judge the best model, and give any further scores to log."""
+        return {}
 
     def as_delivered(self, model: Model) -> Model:
         """What to evaluate, and to save as best, in place of the weights that train."""
@@ -52,7 +52,7 @@ class Objective:
         totals: Metrics = {}
         for part in split_batch(batch, rows):
             share = self.weight(part) / self.weight(batch)
-            with autocast(self.model.device):
+            with self.model.autocast():
                 metrics = self.loss(part)
             scale(metrics["loss"] * share).backward()
             totals = {name: totals.get(name, 0) + value.detach() * share for name, value in metrics.items()}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from vmt.base.hardware import pick_device, pick_precision
 from vmt.models.base import Model
+from vmt.nn.patches import Patches
 from vmt.nn.stack import Block
 from vmt.train.settings import Settings
 
@@ -17,7 +18,10 @@ def make_optimizer(model: Model, settings: Settings) -> torch.optim.Optimizer:
     """Moves the model to its device. Weight decay reaches linear layers' weights only."""
     model.to(pick_device(settings.device))
     matrices = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}
-    hidden = {each for block in model.modules() if isinstance(block, Block) for each in block.parameters()}
+    # Neighbouring pixels are so alike that AdamW learns little but colours from them, where Muon evens that out.
+    hidden = {
+        each for block in model.modules() if isinstance(block, Block | Patches) for each in block.parameters()
+    }
     groups = defaultdict(list)
     for parameter, depth in _layers_below_top(model).items():
         if parameter.requires_grad:
@@ -29,7 +33,7 @@ def make_optimizer(model: Model, settings: Settings) -> torch.optim.Optimizer:
         for (lr, matrix, muon), parameters in groups.items()
     ]
     kind = Muon if settings.optimizer == "muon" else torch.optim.AdamW
-    return kind(described, betas=settings.betas, fused=True)
+    return kind(described, betas=settings.betas, eps=settings.eps, fused=True)
 
 
 def _layers_below_top(model: Model) -> dict[nn.Parameter, int]:
@@ -46,11 +50,13 @@ def _layers_below_top(model: Model) -> dict[nn.Parameter, int]:
     return depths
 
 
-def rate_share(step: int, steps: int, warmup: float) -> float:
-    """The share of the peak rate at `step`: a linear rise, then half a cosine."""
-    rising = min(round(warmup if warmup >= 1 else warmup * steps), steps - 1)
+def rate_share(step: int, steps: int, warmup: float, schedule: str = "cosine") -> float:
+    """The share of the peak rate at `step`: a linear rise, then a fall."""
+    rising = round(warmup if warmup >= 1 else warmup * steps)
     if step < rising:
         return (step + 1) / rising
+    if schedule == "inverse_sqrt":
+        return (max(rising, 1) / (step + 1)) ** 0.5
     return 0.5 + 0.5 * math.cos(math.pi * (step - rising) / (steps - rising))
 
 

@@ -1,15 +1,18 @@
 """A linear probe: logistic regression on a frozen model's features."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vmt.base.card import Card
 from vmt.base.console import log, track
 from vmt.base.errors import require
-from vmt.data.batches import Data
+from vmt.data.batches import Data, Source
+from vmt.data.labelled import Labelled
 from vmt.data.pictures import LabelledPictures
 from vmt.hub.folder import save
 from vmt.infer.metrics import multi_hot
@@ -23,33 +26,20 @@ from vmt.train.run import open_run
 from vmt.train.settings import Settings
 
 _STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0)
+_START_STRENGTH, _START_PICTURES = 0.03, 2000
 
 
 def fit_probe(objective: Classification, data: Data, config: Settings) -> dict[str, float]:
     """Each "step" tries a weaker penalty. It leaves the same files as `fit`."""
-    model, train, val = objective.model, data.train, data.val
-    assert (
-        isinstance(model, ImageModel)
-        and isinstance(train, LabelledPictures)
-        and isinstance(val, LabelledPictures)
-    )
     require(config.init, "--probe needs --init, as random features tell little")
-    fast = optimize(model, device=config.device)
-
-    def encode(source: LabelledPictures) -> list[Tensor]:
-        batches = replace(data, val=source).validation(32, config.workers or default_workers(fast.device))
-        shown = track(batches, "encoding", "batches", -(-len(source) // 32))
-        return objective.predict(lambda pixels: fast.features(pixels.to(fast.device)), shown)
-
+    model, encode = objective.model, _encoder(objective, data, config)
     with open_run(config, data) as run, torch.no_grad():
-        features, labels, _ = encode(LabelledPictures(train.data, model.processor))
-        val_features, val_labels, indices = encode(val)
+        features, labels, _ = encode(_pictures(data.train))
+        val_features, val_labels, indices = encode(_pictures(data.val))
         run.metrics.write_text("")
         best: dict[str, float] = {}
         for step, strength in enumerate(_STRENGTHS, 1):
-            weight, bias = _regress(
-                features, labels, len(model.card.labels), model.card.multi_label, strength
-            )
+            weight, bias = _regress(features, labels, model.card, strength)
             scores = objective.scores(val_features @ weight.T + bias, val_labels)
             run.log(step, C=strength, **{f"val_{name}": value for name, value in scores.items()})
             if scores["score"] > best.get("score", -np.inf):
@@ -58,17 +48,51 @@ def fit_probe(objective: Classification, data: Data, config: Settings) -> dict[s
         for name in ("best", "last"):
             save(model, run.folder / name)
         plot_curves(run.history(), run.folder / "curves.png")
-        write_class_report(
-            run.folder, model.card, model.head(val_features), val_labels, val.paths.take(indices)
-        )
+        paths = _pictures(data.val).inputs.take(indices.tolist())
+        write_class_report(run.folder, model.card, model.head(val_features), val_labels, paths)
     log.info(f"probe: {summary(best)}; in {run.folder / 'best'}")
     return best
 
 
-def _regress(
-    features: Tensor, labels: Tensor, classes: int, each: bool, strength: float
-) -> tuple[Tensor, Tensor]:
-    """A head's weight and bias. With `each`, every class is a yes-or-no question of its own."""
+def start_from_probe(objective: Classification, data: Data, config: Settings) -> None:
+    """Fit a new head before tuning, whose gradients would otherwise distort good features (Kumar et al. 2022).
+
+    That head also competes for `best/`, so tuning cannot end below it.
+    """
+    model, train = objective.model, _pictures(data.train)
+    objective.evaluate_at_start = True
+    if any(each.any() for each in model.head.parameters()) or (config.folder / "resume.pt").exists():
+        return
+    strata = train.rarest_labels()
+    order = np.argsort(strata, kind="stable")
+    rank = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
+    some = train.take(order[rank < max(2, _START_PICTURES // len(train.classes))])
+    features, labels, _ = _encoder(objective, data, config)(some)
+    weight, bias = _regress(features, labels, model.card, _START_STRENGTH)
+    model.head.load_state_dict({"weight": weight, "bias": bias})
+
+
+def _pictures(source: Source) -> Labelled:
+    assert isinstance(source, LabelledPictures)
+    return source.data
+
+
+def _encoder(objective: Classification, data: Data, config: Settings) -> Callable[[Labelled], list[Tensor]]:
+    """A function from pictures to their features, labels and indices."""
+    assert isinstance(objective.model, ImageModel)
+    fast = optimize(objective.model, device=config.device)
+
+    def encode(pictures: Labelled) -> list[Tensor]:
+        source = LabelledPictures(pictures, fast.processor)
+        batches = replace(data, val=source).validation(16, config.workers or default_workers(fast.device))
+        shown = track(batches, "encoding", "batches", -(-len(source) // 16))
+        return objective.predict(lambda pixels: fast.features(pixels.to(fast.device)), shown)
+
+    return encode
+
+
+def _regress(features: Tensor, labels: Tensor, card: Card, strength: float) -> tuple[Tensor, Tensor]:
+    """A head's weight and bias. With several labels a picture, each is a yes-or-no question of its own."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
@@ -88,7 +112,8 @@ def _regress(
             rows[seen[-len(found) :]] = found  # of two classes, scikit-learn gives only the second
         return rows
 
-    if each:
+    classes = len(card.labels)
+    if card.multi_label:
         rows = torch.cat([solve(column, 2).diff(dim=0) for column in multi_hot(labels, classes).T])
     else:
         rows = solve(labels[:, 0], classes)

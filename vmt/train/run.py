@@ -118,7 +118,7 @@ def _claim(folder: Path, settings: Settings, data: Data) -> None:
         present = [name for name in _OUTPUTS if (folder / name).exists()]
         require(not present, f"{folder} holds {some(present)} of something else; choose another --out")
     if data.held_out:
-        write_csv(folder / "held-out.csv", ["path"], ([name] for name in data.held_out))
+        write_csv(folder / "held-out.csv", ["input"], ([name] for name in data.held_out))
     write_json(record, {"format": FORMAT, "settings": ours})
 
 

@@ -31,11 +31,14 @@ class Settings:
     """Peak learning rate."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
     weight_decay: float = 0.05
     layer_decay: float = 1.0
     """Each layer's rate over that of the layer above it."""
     warmup: float = 0.1
-    """Steps of warm-up or, if below 1, their share of the run. A cosine decay follows."""
+    """Steps of warm-up or, if below 1, their share of the run."""
+    schedule: Literal["cosine", "inverse_sqrt"] = "cosine"
+    """How the rate falls after the warm-up."""
     clip: float = 1.0
     """Largest norm of the gradient; 0 is no limit."""
     average: float = 0.0

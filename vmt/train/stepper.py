@@ -1,13 +1,14 @@
 """One optimizer step, and all the state that steps change."""
 
 import copy
+import math
 from typing import Any
 
 import torch
 
-from vmt.base.hardware import pick_precision, seed_device
+from vmt.base.hardware import seed_device
 from vmt.data.batches import Batch, derive_seed
-from vmt.train.objective import Metrics, Objective
+from vmt.train.objective import Metrics, Objective, rows_of
 from vmt.train.optimizers import rate_share
 from vmt.train.settings import Settings
 
@@ -22,15 +23,15 @@ class Stepper:
         self.model = objective.model
         device = self.model.device
         self.step = 0
-        self.rows = settings.batch_size
+        self.parts = 1
         self.average = copy.deepcopy(self.model).requires_grad_(False) if settings.average else None
-        self.scaler = torch.amp.GradScaler(device.type, enabled=pick_precision(device) == torch.float16)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.model.precision == torch.float16)
         self.skipped_in_a_row = torch.zeros((), device=device)
         self._peaks = [group["lr"] for group in optimizer.param_groups]
         self._trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
     def take(self, batch: Batch) -> Metrics:
-        share = rate_share(self.step, self.steps, self.settings.warmup)
+        share = rate_share(self.step, self.steps, self.settings.warmup, self.settings.schedule)
         for group, peak in zip(self.optimizer.param_groups, self._peaks, strict=True):
             group["lr"] = peak * share
         # Each step's draws come from its number, so there is no generator's state to save.
@@ -38,7 +39,7 @@ class Stepper:
         self.step += 1
         if not batch:
             return {}
-        metrics = self.objective.backward(batch, self.rows, self.scaler.scale)
+        metrics = self.objective.backward(batch, math.ceil(rows_of(batch) / self.parts), self.scaler.scale)
         self.scaler.unscale_(self.optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self._trained, self.settings.clip or 1e30, foreach=True)
         skip = ~(norm + metrics["loss"]).isfinite()

@@ -47,6 +47,18 @@ def check_figure(path: Path, flag: str) -> None:
     )
 
 
+def with_lines(arguments: list[str], file: Path | None) -> list[str]:
+    """The arguments, then the lines of a file or, for -, of standard input."""
+    from vmt.data.tables import read_lines
+
+    if file is None:
+        return arguments
+    return [
+        *arguments,
+        *([line.rstrip("\r\n") for line in sys.stdin] if str(file) == "-" else read_lines(file)),
+    ]
+
+
 def pictures_in(paths: Sequence[str]) -> Iterator[str]:
     """The files named, and the pictures in the folders named."""
     from vmt.data.walk import expand

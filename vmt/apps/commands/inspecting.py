@@ -1,5 +1,6 @@
 """`vmt attention`, `vmt check` and `vmt models`."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,14 @@ PRETRAINED = {
     "microsoft/swin-tiny-patch4-window7-224": "ImageNet classifier",
     "facebook/dinov2-small": "picture features",
     "timm/vit_base_patch32_clip_224.openai": "pictures and text, quick",
-    "google/siglip-base-patch16-224": "pictures and text, accurate; the default of zero-shot, index and embed",
+    "google/siglip-base-patch16-224": "pictures and text, accurate; the default of zero-shot and index",
+    "google/flan-t5-small": "follows instructions; the default of generate",
+    "google-t5/t5-small": "translates and summarizes",
+    "facebook/bart-large-cnn": "summarizes",
+    "openai-community/gpt2": "continues text",
+    "distilbert/distilgpt2": "continues text",
+    "google-bert/bert-base-uncased": "text encoder, to tune",
+    "distilbert/distilbert-base-uncased": "text encoder, to tune",
 }
 
 
@@ -25,31 +33,46 @@ def attention(
     view: Literal["rollout", "layers", "heads"] = "rollout",
     layer: int | None = None,
 ) -> None:
-    """Draw a heat map of where a model looks in a picture. Maps are exact in every mode.
+    """Draw a heat map of where a model looks in a picture or a text. Maps are exact in every mode.
 
     Args:
-        path: The picture.
+        path: The picture or, for a model of text, the text.
         out: The figure to write: .png, .jpg, .svg or .pdf.
         view: All layers combined, each layer, or each head of one layer.
         layer: Only this layer, counted from 1. For heads, the default is the last.
     """
     check_figure(out, "--out")
-    require(out.resolve() != Path(path).resolve(), "--out would overwrite the picture")
-    from vmt.apps.attention_maps import draw, heat_maps
+    require(os.path.realpath(out) != os.path.realpath(path), "--out would overwrite the picture")
+    from vmt.apps import attention_maps, text_attention
     from vmt.apps.classifier import DEFAULT_MODEL
     from vmt.base.hardware import pick_device
     from vmt.data.images import read_image
     from vmt.hub.loading import load
 
-    picture = read_image(path, at_least=640)
     model = load(flags.model or DEFAULT_MODEL).to(pick_device(flags.device))
-    maps = heat_maps(model, picture, view, layer)
-    draw(picture, model.processor, maps, out, Path(path).name)
-    if flags.json:
-        for each in maps:
-            print_json({"path": path, "out": str(out), "view": each.title, "heat": each.heat.tolist()})
+    if model.card.image:
+        picture = read_image(path, at_least=640)
+        maps = attention_maps.heat_maps(model, picture, view, layer)
+        attention_maps.draw(picture, model.processor, maps, out, Path(path).name)
+        lines = [{"path": path, "view": each.title, "heat": each.heat.tolist()} for each in maps]
     else:
-        print_table(("path", "maps", "out"), [(path, len(maps), out)])
+        tables = text_attention.token_maps(model, path, view, layer)
+        text_attention.draw(tables, out)
+        lines = [
+            {
+                "input": path,
+                "view": each.title,
+                "queries": each.queries,
+                "keys": each.keys,
+                "heat": each.heat.tolist(),
+            }
+            for each in tables
+        ]
+    if flags.json:
+        for line in lines:
+            print_json(line | {"out": str(out)})
+    else:
+        print_table(("input", "maps", "out"), [(path, len(lines), out)])
 
 
 def check(data: Path, /, val: Path | None = None, json: bool = False) -> int:
@@ -71,7 +94,7 @@ def check(data: Path, /, val: Path | None = None, json: bool = False) -> int:
         findings = list(picture_findings(splits))
     else:
         labelled = find_splits(data) | ({"val": read_labelled(val)} if val else {})
-        splits = {name: each.paths for name, each in labelled.items()}
+        splits = {name: each.inputs for name, each in labelled.items()}
         findings = [*class_findings(labelled), *picture_findings(splits)]
     problems = [finding for finding in findings if finding["kind"] != "class"]
     if json:

@@ -4,25 +4,40 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vmt.apps.commands.common import ModelFlags, pictures_in, print_json, print_table, with_progress
+from vmt.apps.commands.common import (
+    ModelFlags,
+    pictures_in,
+    print_json,
+    print_table,
+    with_lines,
+    with_progress,
+)
 from vmt.base.console import log
+from vmt.base.errors import require
 
 if TYPE_CHECKING:
     from vmt.apps.classifier import Result
 
 
-def classify(paths: list[str], /, flags: ModelFlags, top: int = 5) -> int:
-    """Label pictures. The default model is a ViT-S/16 that knows ImageNet's 1,000 classes.
+def classify(inputs: list[str], /, flags: ModelFlags, top: int = 5, input: Path | None = None) -> int:
+    """Label pictures, or text. The default model is a ViT-S/16 that knows ImageNet's 1,000 classes.
 
     Args:
-        paths: Pictures, and folders of them.
-        top: Labels for each picture.
+        inputs: Pictures and folders of them; or, for a model of text, texts.
+        top: Labels for each.
+        input: A file with more inputs, one on each line; - is standard input.
     """
-    pictures = pictures_in(paths)
+    inputs = with_lines(inputs, input)
+    require(inputs, "name at least one picture, folder or text")
     from vmt.apps.classifier import DEFAULT_MODEL, Classifier
 
-    results = Classifier(flags.model or DEFAULT_MODEL, flags.mode, flags.device).stream(pictures, top)
-    return print_results(with_progress(results, paths, "classifying"), flags.json)
+    classifier = Classifier(flags.model or DEFAULT_MODEL, flags.mode, flags.device)
+    if classifier.card.image is None:
+        return print_results(classifier.stream(inputs, top), flags.json, key="input")
+    paths = [path for path in inputs if path]
+    return print_results(
+        with_progress(classifier.stream(pictures_in(paths), top), paths, "classifying"), flags.json
+    )
 
 
 def zero_shot(
@@ -77,7 +92,7 @@ def zero_shot(
     return print_results(with_progress(classifier.stream(pictures, top), paths, "classifying"), flags.json)
 
 
-def print_results(results: Iterable["Result"], json: bool) -> int:
+def print_results(results: Iterable["Result"], json: bool, key: str = "path") -> int:
     failed = False
 
     def noting() -> Iterator["Result"]:
@@ -91,16 +106,14 @@ def print_results(results: Iterable["Result"], json: bool) -> int:
     if json:
         for result in noting():
             labels = [{"label": each.label, "score": each.score} for each in result.labels]
-            print_json(
-                {"path": result.path} | ({"error": result.error} if result.error else {"labels": labels})
-            )
+            print_json({key: result.path} | ({"error": result.error} if result.error else {"labels": labels}))
     else:
         rows = (
             (f"{each.score:7.2%}", each.label, "" if rank else result.path)
             for result in noting()
             for rank, each in enumerate(result.labels)
         )
-        print_table(("score", "label", "path"), rows, widths=(7, 36, 0))
+        print_table(("score", "label", key), rows, widths=(7, 36, 0))
     return int(failed)
 
 

@@ -52,8 +52,12 @@ class Index:
     ) -> None:
         self.folder = Path(folder).expanduser().absolute()
         self._model, self._mode, self._device = model, mode, device
-        if self.exists and model is not None and _name_of(model) != self.store.fact("model"):
+        if self.exists and not self._is_recorded_model():
             _ = self.embedder  # refuse other weights now, not when a photo changes
+
+    def _is_recorded_model(self) -> bool:
+        named = isinstance(self._model, str | os.PathLike)
+        return self._model is None or (named and _name_of(self._model) == self.store.fact("model"))
 
     @property
     def exists(self) -> bool:
@@ -74,7 +78,7 @@ class Index:
         if not self.exists:
             return Embedder(DEFAULT_MODEL if self._model is None else self._model, self._mode, self._device)
         name, source = self.store.fact("model"), self._model
-        if source is None or _name_of(source) == name:  # the very files, though the hub may have newer ones
+        if source is None or self._is_recorded_model():  # the very files, though the hub may have newer ones
             files = self.folder / self.store.fact("files")
             source = files if files.is_dir() else name
         try:
@@ -87,7 +91,11 @@ class Index:
     def _check(self, embedder: "Embedder") -> None:
         name = self.store.fact("model")
         given = name if self._model is None else _name_of(self._model)
-        other = f"the weights of {given} differ" if given != name else "its weights have changed since"
+        other = (
+            f"the weights of {given} differ"
+            if not self._is_recorded_model()
+            else "its weights have changed since"
+        )
         require(
             embedder.runner.fingerprint == self.store.fact("fingerprint"),
             f"{self.folder} was made with {name}, and {other}; give the same weights, or make a new index",

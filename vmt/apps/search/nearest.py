@@ -46,8 +46,11 @@ class Nearest:
         if among is not None:
             inside = np.isin(ids, among)
             ids, scores = ids[inside], scores[inside]
-        best = torch.from_numpy(scores).topk(min(count, len(ids)))
-        return list(zip(ids[best.indices.numpy()].tolist(), best.values.tolist(), strict=True))
+        if len(ids) > count:
+            good = scores >= np.partition(scores, -count)[-count]
+            ids, scores = ids[good], scores[good]
+        best = np.lexsort((ids, -scores))[:count]  # ties fall the same way whatever the count
+        return list(zip(ids[best].tolist(), scores[best].tolist(), strict=True))
 
     def _current(self) -> tuple[Any, np.ndarray, torch.Tensor]:
         with self._lock:

@@ -1,0 +1,206 @@
+"""Generating token ids, written once for every decoder: greedy, sampled, and by beam search."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmt.base.card import Generation
+from vmt.base.errors import require
+from vmt.models.text import Writer, positions_of
+from vmt.nn.cache import Cache
+from vmt.ops.selection import best_of
+
+Ids = Sequence[int]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(0 < self.temperature < math.inf, f"temperature must be positive, not {self.temperature}")
+        require(self.top_k is None or self.top_k > 0, f"top_k must be positive, not {self.top_k}")
+        require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}")
+
+    def draw(self, logits: Tensor, chance: Tensor) -> Tensor:
+        """A token for each row of (batch, vocabulary), from a uniform `chance` (batch, 1)."""
+        order = None
+        if self.top_k or self.top_p < 1:
+            logits, order = logits.topk(min(self.top_k or logits.shape[1], logits.shape[1]))
+        shares = (logits / self.temperature).softmax(1)
+        if self.top_p < 1:
+            shares = shares * (shares.cumsum(1) - shares < self.top_p)
+        totals = shares.cumsum(1)
+        picked = torch.searchsorted(totals, (1 - chance) * totals[:, -1:])
+        return (picked if order is None else order.gather(1, picked))[:, 0]
+
+
+class _Decoding:
+    """The rows that are being written, and their cache."""
+
+    def __init__(self, model: Writer, prompts: Sequence[Ids], rules: Generation, copies: int) -> None:
+        assert rules.max_tokens
+        self.model, self.rules, self.limit = model, rules, rules.max_tokens
+        longest = max(map(len, prompts))
+        ids = torch.tensor([[model.config.pad_id] * (longest - len(each)) + list(each) for each in prompts])
+        real = torch.arange(longest) >= torch.tensor([longest - len(each) for each in prompts])[:, None]
+        self.ids, self.ctx = model.begin(ids.to(model.device), real.to(model.device), copies)
+        self.start, self.cache = self.ids.shape[1], Cache(self.ids.shape[1] + self.limit)
+        self.ends = torch.tensor(rules.end_ids, dtype=torch.long, device=model.device)
+        self.real = None if self.ctx.real is None else F.pad(self.ctx.real, (0, self.limit), value=True)
+
+    @property
+    def written(self) -> int:
+        return self.ids.shape[1] - self.start
+
+    def logits(self) -> Tensor:
+        """(rows, vocabulary) for the next token."""
+        done, length = self.cache.length, self.ids.shape[1]
+        ctx = self.ctx.but(
+            cache=self.cache, keep=self.ids.new_full((1, 1), length - 1) if length - done > 1 else None
+        )
+        if self.real is not None:
+            ctx = ctx.but(real=self.real[:, :length], positions=positions_of(self.real[:, :length])[:, done:])
+        hidden = self.model.decode(self.ids[:, done:], ctx)
+        self.cache.length = length
+        return self.model.tokens.logits(hidden[:, -1]).float()
+
+    def constrain(self, scores: Tensor) -> Tensor:
+        """Apply what the checkpoint asks for."""
+        rules, ids = self.rules, self.ids
+        if self.real is not None and (rules.repetition_penalty != 1 or rules.no_repeat):
+            ids = ids.masked_fill(~self.real[:, : ids.shape[1]], -1)  # padding is no part of the text
+        if rules.repetition_penalty != 1:
+            penalized = torch.where(
+                scores < 0, scores * rules.repetition_penalty, scores / rules.repetition_penalty
+            )
+            scores = torch.where(_marked(ids, scores), penalized, scores)
+        if 0 < rules.no_repeat <= ids.shape[1]:
+            runs = ids.unfold(1, rules.no_repeat, 1)
+            again = (runs[..., :-1] == runs[:, -1:, 1:]).all(-1)
+            scores = scores.masked_fill(_marked(runs[..., -1].masked_fill(~again, -1), scores), -math.inf)
+        if self.written < rules.min_tokens:
+            scores = scores.index_fill(1, self.ends, -math.inf)
+        for forced, step in ((rules.forced_first_id, 0), (rules.forced_last_id, self.limit - 1)):
+            if forced is not None and self.written == step:
+                scores = torch.full_like(scores, -math.inf)
+                scores[:, forced] = 0
+        return scores
+
+    def append(self, tokens: Tensor, parents: Tensor | None = None) -> None:
+        if parents is not None:
+            self.ids = self.ids[parents]
+            self.cache.reorder(parents)
+        self.ids = torch.cat((self.ids, tokens[:, None]), 1)
+
+    def keep_rows(self, rows: Tensor) -> None:
+        """Go on with these rows only."""
+        self.ids, self.real = self.ids[rows], None if self.real is None else self.real[rows]
+        self.cache.keep_rows(rows)
+        if self.ctx.memory:
+            memory, about = self.ctx.memory
+            self.ctx = self.ctx.but(
+                memory=(memory[rows], about.but(real=None if about.real is None else about.real[rows]))
+            )
+
+
+def _marked(ids: Tensor, like: Tensor) -> Tensor:
+    """(rows, vocabulary): true at each row's `ids`, where -1 is none."""
+    return like.new_zeros(len(like), like.shape[1] + 1, dtype=torch.bool).scatter_(1, ids + 1, True)[:, 1:]
+
+
+def _worth_shrinking(active: int, rows: int) -> bool:
+    return active <= 0.75 * rows  # it copies the whole cache
+
+
+@torch.inference_mode()
+def steps(
+    model: Writer,
+    prompts: Sequence[Ids],
+    rules: Generation,
+    sampling: Sampling | None = None,
+    seeds: Sequence[int] = (),
+) -> Iterator[list[tuple[int, int]]]:
+    """Greedy or sampled decoding: for each step, (prompt's index, token) of those still going.
+
+    Each prompt draws from its own seed, so its batch mates do not change its text.
+    """
+    decoding = _Decoding(model, prompts, rules, copies=1)
+    rows, going = list(range(len(prompts))), set(range(len(prompts)))
+    draws = [torch.Generator().manual_seed(seed) for seed in seeds]
+    while going and decoding.written < decoding.limit:
+        scores = decoding.constrain(decoding.logits())
+        if sampling:
+            chance = torch.stack([torch.rand(1, generator=draws[row]) for row in rows])
+            tokens = sampling.draw(scores, chance.to(scores.device))
+        else:
+            tokens = best_of(scores, 1)[1][:, 0]
+        decoding.append(tokens)
+        new = [(row, token) for row, token in zip(rows, tokens.tolist(), strict=True) if row in going]
+        yield new
+        going -= {row for row, token in new if token in rules.end_ids}
+        if going and _worth_shrinking(len(going), len(rows)):
+            decoding.keep_rows(tokens.new_tensor([at for at, row in enumerate(rows) if row in going]))
+            rows = sorted(going)
+
+
+@torch.inference_mode()
+def beam_search(model: Writer, prompts: Sequence[Ids], rules: Generation) -> list[list[int]]:
+    """For each prompt, the text whose log-probability over `length ** length_penalty` is the highest found."""
+    beams = rules.beams
+    decoding = _Decoding(model, prompts, rules, beams)
+    totals = torch.full((len(prompts), beams), -1e9, device=model.device)
+    totals[:, 0] = 0  # the beams start alike, so only one may branch
+    finished: list[list[tuple[float, list[int]]]] = [[] for _ in prompts]
+    rows, going = list(range(len(prompts))), set(range(len(prompts)))
+    while going:
+        scores = decoding.constrain(decoding.logits().log_softmax(1))
+        size = scores.shape[1]
+        # Enough that `beams` are left even if every beam could end.
+        count = min(beams * max(2, 1 + len(rules.end_ids)), beams * size)
+        best, flat = best_of((scores + totals.view(-1, 1)).view(len(rows), -1), count)
+        tokens, parents = (
+            flat % size,
+            flat // size + beams * torch.arange(len(rows), device=flat.device)[:, None],
+        )
+        length = decoding.written + 1
+        ending = torch.isin(tokens, decoding.ends) | (length == decoding.limit)
+        for at, rank in ending[:, :beams].nonzero().tolist():
+            if rows[at] in going and best[at, rank] > -1e8:
+                ids = [*decoding.ids[parents[at, rank], decoding.start :].tolist(), int(tokens[at, rank])]
+                found = [*finished[rows[at]], (float(best[at, rank]) / length**rules.length_penalty, ids)]
+                finished[rows[at]] = sorted(found, reverse=True)[:beams]
+        totals, ranks = best.masked_fill(ending, -math.inf).topk(beams)
+        for row, hope in zip(rows, (totals[:, 0] / length**rules.length_penalty).tolist(), strict=True):
+            full = len(finished[row]) == beams
+            if length == decoding.limit or (full and (rules.early_stopping or hope <= finished[row][-1][0])):
+                going.discard(row)
+        decoding.append(tokens.gather(1, ranks).flatten(), parents.gather(1, ranks).flatten())
+        if going and _worth_shrinking(len(going), len(rows)):
+            kept = flat.new_tensor([at for at, row in enumerate(rows) if row in going])
+            decoding.keep_rows((kept[:, None] * beams + torch.arange(beams, device=kept.device)).flatten())
+            rows, totals = sorted(going), totals[kept]
+    return [each[0][1] if each else [] for each in finished]
+
+
+def generate(
+    model: Writer,
+    prompts: Sequence[Ids],
+    rules: Generation,
+    sampling: Sampling | None = None,
+    seeds: Sequence[int] = (),
+) -> list[list[int]]:
+    """The new tokens for each prompt, with the end token if one was reached."""
+    if rules.beams > 1 and not sampling:
+        return beam_search(model, prompts, rules)
+    written: list[list[int]] = [[] for _ in prompts]
+    for step in steps(model, prompts, rules, sampling, seeds):
+        for row, token in step:
+            written[row].append(token)
+    return written

@@ -1,0 +1,85 @@
+"""The text encoder: BERT and DistilBERT, as a masked language model or a classifier."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vmt.base.errors import choose
+from vmt.models.text import TextConfig, TextModel, positions_of
+from vmt.nn.context import Context
+from vmt.nn.feed_forward import ACTIVATIONS
+from vmt.nn.layers import initialize
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderConfig(TextConfig):
+    family = "encoder"
+
+    num_classes: int = 0
+    fills_masks: bool = True
+    """Whether it has the head of a masked language model."""
+    pool: Literal["average", "token"] = "average"
+    pooler: Literal["tanh", "relu"] | None = None
+    """The activation of a layer between the pooled token and the classifier, if there is one."""
+
+    def build(self) -> "Encoder":
+        return Encoder(self)
+
+
+_TINY = EncoderConfig(width=128, depth=2, heads=4, positions="rotary", scale_embeddings=True, dropout=0.1)
+PRESETS = {
+    "bert_tiny": _TINY.but(vocabulary=8192),
+    "bert_small": _TINY.but(width=384, depth=6, heads=6, vocabulary=16_384),
+    "bert_base": _TINY.but(width=768, depth=12, heads=12, vocabulary=32_768),
+}
+
+
+class Encoder(TextModel):
+    config: EncoderConfig
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config, classes=config.num_classes)
+        width = self.embedding_width = config.width
+        self.tokens = config.make_vocabulary(writes=config.fills_masks)
+        self.stack = config.make_stack(config.make_positions())
+        self.fill = self.pooler = None
+        if config.fills_masks:
+            self.fill = nn.Sequential(
+                nn.Linear(width, width), ACTIVATIONS[config.activation](), config.make_norm()
+            )
+        if config.pooler:
+            activation = choose("pooler", config.pooler, {"tanh": nn.Tanh(), "relu": nn.ReLU()})
+            self.pooler = nn.Sequential(nn.Linear(width, width), activation)
+        self.head = self.new_head(config.num_classes)
+        initialize(self, std=0.02)
+
+    def forward(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
+        """(batch, classes) if it has labels; else each token's logits if it fills masks, or its state.
+
+        By default, `real` is wherever `ids` is not padding.
+        """
+        if self.card.labels:
+            return self.head(self.features(ids, real))
+        hidden = self.hidden(ids, real)
+        return hidden if self.fill is None else self.tokens.logits(self.fill(hidden))
+
+    def hidden(self, ids: Tensor, real: Tensor | None = None, keep: Tensor | None = None) -> Tensor:
+        real = ids != self.config.pad_id if real is None else real
+        return self.stack(self.embed(ids), Context(real=real, positions=positions_of(real), keep=keep))
+
+    def features(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
+        """(batch, width): what the classifier sees."""
+        real = ids != self.config.pad_id if real is None else real
+        if self.config.pool == "token":
+            pooled = self.hidden(ids, real, keep=real.int().argmax(1, keepdim=True))[:, 0]
+        else:
+            pooled = self._average(ids, real)
+        return pooled if self.pooler is None else self.pooler(pooled)
+
+    def encode_text(self, ids: Tensor) -> Tensor:
+        return F.normalize(self._average(ids, ids != self.config.pad_id).float(), dim=-1)
+
+    def _average(self, ids: Tensor, real: Tensor) -> Tensor:
+        return (self.hidden(ids, real) * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)

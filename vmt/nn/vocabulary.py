@@ -1,0 +1,54 @@
+"""Token ids to vectors, and vectors back to logits."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vmt.ops.token_loss import token_loss
+
+
+class Readout(nn.Module):
+    """Logits from the input embeddings themselves or, if they are not `tied`, from weights of its own."""
+
+    def __init__(
+        self, size: int, width: int, tied: bool = True, bias: bool = False, scale: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.scale = scale
+        self.weight = None if tied else nn.Parameter(nn.init.normal_(torch.empty(size, width), std=0.02))
+        self.bias = nn.Parameter(torch.zeros(size)) if bias else None
+
+    def matrix(self, embeddings: Tensor) -> Tensor:
+        return embeddings if self.weight is None else self.weight
+
+    def forward(self, hidden: Tensor, embeddings: Tensor) -> Tensor:
+        return F.linear(hidden * self.scale, self.matrix(embeddings), self.bias)
+
+
+class Vocabulary(nn.Module):
+    def __init__(
+        self, size: int, width: int, std: float, scale: float = 1.0, readout: Readout | None = None
+    ) -> None:
+        super().__init__()
+        self.scale, self.readout = scale, readout
+        self.weight = nn.Parameter(nn.init.normal_(torch.empty(size, width), std=std))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """(batch, tokens) to (batch, tokens, width)."""
+        return F.embedding(ids, self.weight) * self.scale
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """(..., width) to (..., size)."""
+        assert self.readout is not None
+        return self.readout(hidden, self.weight)
+
+    def loss(self, hidden: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+        """The summed cross-entropy of (..., width) against (...), where -1 is no target."""
+        assert self.readout is not None
+        hidden, targets = hidden.flatten(0, -2), targets.flatten()
+        if hidden.is_cpu:  # a GPU would have to wait for their count
+            hidden, targets = hidden[targets >= 0], targets[targets >= 0]
+        readout = self.readout
+        return token_loss(
+            hidden * readout.scale, readout.matrix(self.weight), readout.bias, targets, smoothing
+        )

@@ -1,0 +1,64 @@
+"""Cross-entropy over a vocabulary, without ever holding all the logits."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_LOGITS_AT_ONCE = {"cpu": 1 << 22, "other": 1 << 28}
+
+
+def token_loss(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0
+) -> Tensor:
+    """The summed loss of `linear(hidden, weight, bias)` for (tokens, width) and (tokens). -1 is no target."""
+    device = hidden.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden.dtype
+    # Softmax ignores what all logits share. Without it they are small enough for half precision, and
+    # their mean, which label smoothing needs, is zero.
+    weight, bias = weight - weight.mean(0), None if bias is None else bias - bias.mean()
+    with torch.autocast(device, enabled=False):
+        return _ChunkedLoss.apply(hidden, weight, bias, targets, smoothing, dtype)
+
+
+class _ChunkedLoss(torch.autograd.Function):
+    """Works out the gradients in the forward pass, while each chunk's probabilities are at hand."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        targets: Tensor,
+        smoothing: float,
+        dtype: torch.dtype,
+    ) -> Tensor:
+        rows = max(256, _LOGITS_AT_ONCE["cpu" if hidden.is_cpu else "other"] // len(weight))
+        low_weight, low_bias = weight.to(dtype), None if bias is None else bias.to(dtype)
+        loss, wanted = torch.zeros((), device=hidden.device), ctx.needs_input_grad[0]
+        to_hidden, to_weight = torch.zeros_like(hidden), torch.zeros_like(weight)
+        to_bias = None if bias is None else torch.zeros_like(bias)
+        for x, target, to_x in zip(
+            hidden.to(dtype).split(rows), targets[:, None].split(rows), to_hidden.split(rows), strict=True
+        ):
+            counted, target = target >= 0, target.clamp(min=0)
+            logits = F.linear(x, low_weight, low_bias)
+            chances = logits.softmax(1)
+            # The largest chance cannot underflow, so the normalizer is read off that one.
+            normalizer = logits.amax(1, keepdim=True).float() - chances.amax(1, keepdim=True).float().log()
+            loss += ((normalizer - (1 - smoothing) * logits.gather(1, target).float()) * counted).sum()
+            if wanted:
+                right = torch.arange(len(x), device=x.device), target[:, 0]
+                chances[right] = (chances[right].float() - (1 - smoothing)).to(dtype)
+                to_x.copy_(chances @ low_weight * counted)
+                to_weight += chances.T @ (x * counted)
+                if to_bias is not None:
+                    to_bias += (counted.T.to(dtype) @ chances)[0]
+        ctx.save_for_backward(to_hidden, to_weight, to_bias)
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return *(None if each is None else each * scale for each in ctx.saved_tensors), None, None, None

@@ -1,0 +1,37 @@
+"""A vocabulary's output product in low precision, without losing the choice of token."""
+
+import torch
+from torch import Tensor, nn
+
+from vmt.nn.vocabulary import Readout, Vocabulary
+from vmt.ops.selection import best_of
+from vmt.passes.linear import InferenceLinear, linear_from
+
+_CHECKED = 8
+
+
+class PackedReadout(Readout):
+    """All logits roughly, then the best few again in fp32."""
+
+    def __init__(self, readout: Readout, embeddings: Tensor, dtype: torch.dtype) -> None:
+        nn.Module.__init__(self)
+        self.weight, self.bias, self.scale = readout.weight, readout.bias, readout.scale
+        self.exact, matrix = dtype == torch.float32, readout.matrix(embeddings)
+        # What all logits share can be ten times their spread, and would take the digits that they have.
+        self.shared = matrix.mean(0)
+        self.rough = InferenceLinear(linear_from(matrix - self.shared, self.bias), dtype, torch.float32)
+
+    def forward(self, hidden: Tensor, embeddings: Tensor) -> Tensor:
+        rows = hidden.flatten(0, -2) * self.scale
+        logits = self.rough(rows).add_((rows @ self.shared)[:, None])
+        if not self.exact:
+            _, best = best_of(logits, min(_CHECKED, logits.shape[1]))
+            again = (self.matrix(embeddings)[best] * rows[:, None]).sum(2)
+            logits.scatter_(1, best, again if self.bias is None else again + self.bias[best])
+        return logits.unflatten(0, hidden.shape[:-1])
+
+
+def pack_readouts(model: nn.Module, dtype: torch.dtype) -> None:
+    for vocabulary in list(model.modules()):
+        if isinstance(vocabulary, Vocabulary) and vocabulary.readout is not None:
+            vocabulary.readout = PackedReadout(vocabulary.readout, vocabulary.weight, dtype)

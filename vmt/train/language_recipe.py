@@ -1,0 +1,124 @@
+"""The flags, data and defaults of language modelling and of text classification."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from vmt.base.console import log
+from vmt.base.errors import require
+from vmt.data.batches import Data
+from vmt.data.corpora import labelled_text_splits, read_running_text
+from vmt.data.splits import Splits
+from vmt.data.text import paragraphs
+from vmt.data.text_samples import number_languages, python_reference
+from vmt.data.text_sources import LabelledTexts, MaskedWindows, TextWindows
+from vmt.models.decoder import Decoder
+from vmt.models.encoder import Encoder
+from vmt.train.classification import Classification
+from vmt.train.image_recipe import power_of_two
+from vmt.train.text_objectives import LanguageModelling
+from vmt.train.text_recipe import MUON, TextSettings, text_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageSettings(TextSettings):
+    masked: bool = False
+    """Train an encoder to fill in masked tokens, rather than a decoder to predict the next."""
+    length: int = 1024
+    """Tokens in a training window."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check(self.length >= 8, "length", "at least 8")
+
+
+def read_texts(config: LanguageSettings) -> tuple[str, str]:
+    """Text to train and to validate on. Without --val, the last tenth is held out."""
+    if config.data is None:
+        log.info("no --data, so training on the built-in sample: Python's language reference")
+    text = read_running_text(config.data) if config.data else python_reference()
+    cut = len(text) - min(len(text) // 10, 5_000_000)
+    train, val = (text, read_running_text(config.val)) if config.val else (text[:cut], text[cut:])
+    log.info(f"{len(train):,} characters to train on, {len(val):,} to validate on")
+    return train, val
+
+
+def language_defaults(config: LanguageSettings, characters: int) -> dict[str, Any]:
+    if config.init:
+        return {"optimizer": "adamw", "lr": 5e-5, "epochs": 2, "batch_size": 8, "length": 256, "average": 0.0}
+    family = "bert" if config.masked else "gpt"
+    if characters >= 1e9:
+        return {"model": f"{family}_base"}
+    if characters >= 2e7:
+        return MUON | {
+            "model": f"{family}_small",
+            "vocabulary": 8192,
+            "length": 512,
+            "batch_size": 32,
+            "epochs": 4,
+        }
+    epochs = 4 if config.data is None else int(np.clip(round(1e4 / characters**0.5), 4, 20))
+    size = {"vocabulary": 1024, "length": 128, "batch_size": 16, "epochs": epochs, "dropout": 0.1}
+    return MUON | size | {"model": f"{family}_tiny"}
+
+
+def language_task(texts: tuple[str, str], config: LanguageSettings) -> tuple[LanguageModelling, Data]:
+    model: Encoder | Decoder
+    if config.masked:
+        model = text_model(Encoder, config, paragraphs(texts[0]), wrap="both", length=config.length)
+        require(model.fill is not None, f"{config.init} has no head for masked tokens")
+    else:
+        model = text_model(Decoder, config, paragraphs(texts[0]), wrap="none", length=config.length)
+    tokenizer, length = model.processor.require_tokenizer(), min(config.length, model.config.length)
+
+    def windows(text: str, training: bool) -> TextWindows:
+        parts = tokenizer.encode_all(paragraphs(text), wrapped=False)
+        tokens = torch.from_numpy(np.fromiter((token for part in parts for token in part), np.int32))
+        require(len(tokens) > 8, f"{config.data} is too short to train and validate on")
+        if config.masked:
+            return MaskedWindows(
+                tokens, length, training, tokenizer.mask_id, model.config.pad_id, tokenizer.encode([""])[0]
+            )
+        return TextWindows(tokens, length, training)
+
+    digests = [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
+    facts = dict(zip(("training data", "validation data"), digests, strict=True))
+    return LanguageModelling(model, len(texts[1])), Data(
+        windows(texts[0], True), windows(texts[1], False), config.batch_size, facts
+    )
+
+
+def read_text_splits(config: TextSettings) -> Splits:
+    if config.data is None:
+        log.info("no --data, so training on the built-in sample: synthetic numbers in English or German")
+    splits = labelled_text_splits(config.data, config.val, config.seed) if config.data else number_languages()
+    log.info(splits.summary("texts"))
+    return splits
+
+
+def text_classification_defaults(config: TextSettings, splits: Splits) -> dict[str, Any]:
+    count = len(splits.train)
+    batch_size = power_of_two(count**0.5 / 2, 16, 256)
+    if config.init:
+        return {"batch_size": batch_size, "epochs": int(np.clip(round(160 / count**0.5), 2, 12))}
+    return MUON | {
+        "batch_size": batch_size,
+        "epochs": 3 if config.data is None else 6,
+        "lr": 1e-3,
+        "dropout": 0.2,
+        "average": 0.99,
+    }
+
+
+def text_classification_task(splits: Splits, config: TextSettings) -> tuple[Classification, Data]:
+    model = text_model(Encoder, config, splits.train.inputs, wrap="both")
+    model.relabel(splits.train.classes, splits.train.names)
+    train, val = (
+        LabelledTexts(model.processor.encode(each.inputs), each.labels, model.config.pad_id)
+        for each in (splits.train, splits.val)
+    )
+    counts = torch.from_numpy(splits.train.counts())
+    return Classification(model, priors=counts / counts.sum()), splits.as_data(train, val, config.batch_size)

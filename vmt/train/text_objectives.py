@@ -1,0 +1,130 @@
+"""The objectives that predict tokens: translation, and causal and masked language modelling."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmt.base.card import Generation
+from vmt.base.console import log
+from vmt.base.files import write_json
+from vmt.data.batches import Batch, Source
+from vmt.data.corpora import Parallel
+from vmt.infer.optimize import optimize
+from vmt.infer.writing import write_all
+from vmt.models.base import Model
+from vmt.models.decoder import Decoder
+from vmt.models.encoder import Encoder
+from vmt.models.encoder_decoder import EncoderDecoder
+from vmt.models.text import TextModel
+from vmt.nn.context import Context
+from vmt.train.objective import Metrics, Objective
+
+
+class TokenPrediction(Objective):
+    """The loss is a mean over target tokens, however they fall into the parts of a batch."""
+
+    model: TextModel
+    targets = "targets"
+    smoothing = 0.0
+
+    def hidden(self, model: Any, batch: Batch) -> Tensor:
+        """(batch, tokens, width): what each target is predicted from."""
+        raise NotImplementedError
+
+    def weight(self, batch: Batch) -> Tensor:
+        return (batch[self.targets] >= 0).sum().clamp(min=1)
+
+    def loss(self, batch: Batch) -> Metrics:
+        total = self.model.tokens.loss(self.hidden(self.model, batch), batch[self.targets], self.smoothing)
+        return {"loss": total / self.weight(batch)}
+
+    def totals(self, model: Any, batches: Iterable[Batch]) -> tuple[float, int]:
+        """The summed loss in nats, without smoothing, and the number of targets."""
+        parts = [
+            (model.tokens.loss(self.hidden(model, batch), batch[self.targets]), self.weight(batch))
+            for batch in batches
+        ]
+        return sum(float(loss) for loss, _ in parts), sum(int(count) for _, count in parts)
+
+
+class LanguageModelling(TokenPrediction):
+    """Causal for a decoder, masked for an encoder. `characters` is the length of the validation text."""
+
+    def __init__(self, model: Decoder | Encoder, characters: int) -> None:
+        super().__init__(model)
+        self.characters = characters
+
+    def hidden(self, model: Any, batch: Batch) -> Tensor:
+        if isinstance(model, Decoder):
+            return model.decode(batch["ids"], Context(causal=True))
+        return model.fill(model.hidden(batch["ids"]))
+
+    def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
+        total, count = self.totals(model, batches)
+        scores = {"loss": total / count, "score": -total / count}
+        if isinstance(model, Decoder):
+            scores["bits_per_character"] = total / math.log(2) / self.characters
+        return scores
+
+
+class Translation(TokenPrediction):
+    """`best/` goes by greedy BLEU on `val`. The report adds beam search, and `test` if there is one."""
+
+    targets = "target"
+    _MOST_FOR_BLEU = 3000
+
+    def __init__(
+        self, model: EncoderDecoder, smoothing: float, val: Parallel, test: Parallel | None = None
+    ) -> None:
+        super().__init__(model)
+        self.smoothing, self.splits = smoothing, {"val": val} | ({"test": test} if test else {})
+
+    def hidden(self, model: Any, batch: Batch) -> Tensor:
+        earlier = F.pad(batch["target"][:, :-1].clamp(min=0), (1, 0), value=model.config.start_id)
+        return model.decode(earlier, model.encode(batch["source"]))
+
+    def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
+        total, count = self.totals(model, batches)
+        if not math.isfinite(total):
+            return {"loss": total, "score": math.nan}
+        val = self.splits["val"]
+        val = val.take(torch.arange(min(len(val), self._MOST_FOR_BLEU)).numpy())
+        bleu = _bleu(_translate(model, val, quick=True), val, lowercase=True)["score"]
+        return {"loss": total / count, "bleu": bleu, "score": bleu - 1e-3 * total / count}
+
+    def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
+        found = {}
+        for name, pairs in self.splits.items():
+            texts = _translate(model, pairs, quick=False)
+            (out / f"{name}-translated.txt").write_text("".join(f"{text}\n" for text in texts), "utf-8")
+            found[name] = {"lowercased": _bleu(texts, pairs, True), "cased": _bleu(texts, pairs, False)}
+            for each in found[name].values():
+                log.info(f"{name}, by beam search: BLEU {each['score']:.2f} ({each['signature']})")
+        write_json(out / "bleu.json", found)
+        return {f"{name}_beam_bleu": each["lowercased"]["score"] for name, each in found.items()}
+
+
+def _translate(model: Model, pairs: Parallel, quick: bool) -> list[str]:
+    processor, rules = model.processor, model.card.generation or Generation()
+    prompts = list(processor.encode(pairs.sources))
+    if quick:  # an untrained model rambles on to any limit
+        rules = replace(rules, beams=1, max_tokens=int(1.2 * processor.encode(pairs.targets).lengths.max()))
+    with torch.autocast(model.device.type, enabled=False):
+        written = write_all(optimize(cast(EncoderDecoder, model)), prompts, rules)
+    return [" ".join(processor.require_tokenizer().decode(ids).split()) for ids in written]
+
+
+def _bleu(texts: list[str], pairs: Parallel, lowercase: bool) -> dict[str, Any]:
+    from sacrebleu import BLEU
+
+    metric = BLEU(lowercase=lowercase, force=True)
+    return {
+        "score": metric.corpus_score(texts, [list(pairs.targets)]).score,
+        "signature": str(metric.get_signature()),
+    }

@@ -1,0 +1,52 @@
+"""What the text recipes share: flags, and a model with its tokenizer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from vmt.base.card import Generation, TextInput
+from vmt.base.errors import VmtError, require
+from vmt.data.text import END_ID, train_tokenizer
+from vmt.data.word_vectors import start_from_vectors
+from vmt.models.text import TextModel, Writer
+from vmt.train.settings import Settings
+from vmt.train.starting import starting_model
+
+M = TypeVar("M", bound=TextModel)
+
+MUON = {"optimizer": "muon", "lr": 4e-3, "betas": (0.9, 0.98), "weight_decay": 0.1, "average": 0.995}
+"""What learns fastest from scratch."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextSettings(Settings):
+    vocabulary: int = 8192
+    """The most tokens of a new tokenizer."""
+    dropout: float = 0.1
+    """For a preset. Starting weights keep their own."""
+    embeddings: Path | None = None
+    """Word vectors in GloVe's format, for a new model's embeddings to start from."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check(self.vocabulary >= 260, "vocabulary", "at least 260, for the bytes and special tokens")
+        require(not (self.init and self.embeddings), "--embeddings cannot go with --init")
+
+
+def text_model(kind: type[M], config: TextSettings, texts: Iterable[str], wrap: str, **changes: Any) -> M:
+    """`--init`, or a preset with a tokenizer trained on `texts`. `wrap` is as in `train_tokenizer`."""
+    tokenizer = None if config.init else train_tokenizer(texts, config.vocabulary, wrap)
+    model = starting_model(config, vocabulary=tokenizer and tokenizer.size, dropout=config.dropout, **changes)
+    if not isinstance(model, kind):
+        raise VmtError(
+            f"{config.init or config.model} is of the family {model.config.family!r}, which does not fit here"
+        )
+    if tokenizer:
+        require(model.config.vocabulary >= tokenizer.size, "use --vocabulary to set the vocabulary's size")
+        model.tokenizer = tokenizer
+        generation = Generation(end_ids=(END_ID,)) if isinstance(model, Writer) else None
+        model.describe(text=TextInput(model.config.length, padding="longest"), generation=generation)
+        if config.embeddings:
+            start_from_vectors(model.tokens.weight, tokenizer, config.embeddings)
+    return model
