@@ -1,6 +1,6 @@
 """Measure the zero-shot defaults: templates, the "none of these" threshold, and the weight of examples.
 
-python benchmarks/zero_shot_defaults.py DATA MODEL     (DATA holds imagenet-500/ and flowers/)
+python -m benchmarks.zero_shot_defaults DATA MODEL     (DATA holds imagenet-500/ and flowers/)
 """
 
 import sys
@@ -42,7 +42,7 @@ def examples(embedder: vmt.Embedder, data: Path) -> None:
     cosines = vectors @ label_embeddings(embedder, photos.names, [PLAIN_TEMPLATE]).T
     print(f"flowers with no examples: {(cosines.argmax(1) == truth).float().mean():.1%}")
     for shots in (1, 4, 16):
-        for strength in (0.25, 0.5, 1.0, 2.0):
+        for strength in (0.5, 1.0, 2.0):
             right = []
             for _ in range(30):
                 shown = torch.cat([(truth == each).float().multinomial(shots) for each in truth.unique()])

@@ -151,7 +151,7 @@ def test_searches_equal_transformers_on_random_models(beams, early, seed, tmp_pa
     config = transformers.GPT2Config(
         vocab_size=12, n_embd=16, n_layer=2, n_head=2, eos_token_id=1, bos_token_id=1
     )
-    theirs = scrambled(transformers.GPT2LMHeadModel(config), 0.3)
+    theirs = scrambled(transformers.GPT2LMHeadModel(config), 0.4)
     theirs.save_pretrained(tmp_path)
     prompts = [torch.randint(2, 12, (length,)).tolist() for length in (1, 5, 3, 8, 2, 2)]
     rules = Generation(

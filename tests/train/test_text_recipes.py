@@ -135,7 +135,7 @@ def rhyme(tmp_path_factory):
 @pytest.mark.parametrize("kernel", ["fused", "longformer", "bigbird", "transformer_xl", "performer"])
 def test_a_causal_model_learns_a_text_with_each_kernel(kernel, rhyme, tmp_path):
     language_model.main(
-        f"--data {rhyme} --out {tmp_path} --epochs 3 --length 32 --batch-size 8 {SMALL} kernel={kernel} span=8".split()
+        f"--data {rhyme} --out {tmp_path} --epochs 3 --length 32 --batch-size 4 --lr 8e-3 {SMALL} kernel={kernel} span=8".split()
     )
     assert min(line.get("val_bits_per_character", 9) for line in history(tmp_path)) < 0.2
     generator = vmt.Generator(tmp_path / "best")

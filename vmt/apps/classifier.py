@@ -70,7 +70,7 @@ class Classifier:
         processor = self.runner.model.processor
         ids, most = processor.require_tokenizer().encode(texts), processor.text.length
         fitting = [index for index, each in enumerate(ids) if len(each) <= most]
-        found = {}
+        found: dict[int, Tensor] = {}
         for rows, logits in self.runner.over_texts(
             self.runner.for_texts, Sequences(ids[index] for index in fitting)
         ):

@@ -92,7 +92,7 @@ def label_embeddings(embedder: Embedder, names: list[str], templates: list[str])
     prompts = sorted(
         (template.replace("{}", name), row) for row, name in enumerate(names) for template in templates
     )
-    owners, sums, done = torch.tensor([row for _, row in prompts]), torch.zeros(len(names), embedder.width), 0
+    owners, sums = torch.tensor([row for _, row in prompts]), torch.zeros(len(names), embedder.width)
     for rows, vectors in embedder.text_batches([prompt for prompt, _ in prompts]):
         sums.index_add_(0, owners[rows], vectors)
     embeddings = F.normalize(sums, dim=1)

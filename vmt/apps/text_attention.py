@@ -90,7 +90,7 @@ def draw(maps: list[TokenMap], out: Path) -> None:
     )
     with figure(out, math.ceil(len(maps) / columns), columns, (side, side)) as axes:
         for axis, each in zip(axes, maps, strict=False):
-            axis.imshow(each.heat, cmap="Blues", vmin=0)
+            axis.imshow(each.heat.numpy(), cmap="Blues", vmin=0)
             axis.set_title(each.title)
             axis.set_xticks(range(len(each.keys)), [short(key, 14) for key in each.keys], rotation=90)
             axis.set_yticks(range(len(each.queries)), [short(query, 14) for query in each.queries])

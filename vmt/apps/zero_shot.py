@@ -23,7 +23,7 @@ Examples = PathLike | Mapping[str, Iterable[PathLike]]
 
 # Measured by benchmarks/zero_shot_defaults.py.
 _EVEN_COSINE = 0.255
-"""For a softmax model, the cosine at which a label is as likely to be right as wrong."""
+"""For a softmax model, the cosine at which a label's fit is one half."""
 THRESHOLDS = {"softmax": 0.5, "sigmoid": 0.001}
 _EXAMPLE_WEIGHT = 1.0
 

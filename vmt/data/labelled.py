@@ -80,7 +80,7 @@ class Labelled:
 
     def digest(self) -> str:
         content = hashlib.sha256(f"{self.inputs.digest()} {self.classes}".encode(errors="replace"))
-        content.update(self.labels.contiguous().numpy())
+        content.update(self.labels.contiguous().numpy().data)
         return content.hexdigest()[:16]
 
     def matched_to(self, ids: Sequence[str], names: Sequence[str], owner: str) -> Self:

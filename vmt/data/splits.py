@@ -104,7 +104,8 @@ def identical_files(first: Iterable[str], second: Strings) -> dict[int, str]:
     for index, path in enumerate(second):
         if length := size(path):
             starts.setdefault(length, {}).setdefault(digest(path, 4096), []).append(index)
-    copies, whole = {}, {}
+    copies: dict[int, str] = {}
+    whole: dict[bytes | str, list[int]] = {}
     for path in first:
         if (alike := starts.get(size(path))) and (start := digest(path, 4096)) in alike:
             while alike[start]:  # each file is read whole at most once

@@ -28,7 +28,7 @@ class Strings:
 
     def __getitem__(self, index: int | np.integer) -> str:
         ends = self._ends.numpy()
-        return str(self._data.numpy()[ends[index] : ends[index + 1]], "utf-8", "surrogatepass")
+        return str(self._data.numpy()[ends[index] : ends[index + 1]].data, "utf-8", "surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
         return self._at(range(len(self)))
@@ -37,8 +37,8 @@ class Strings:
         return Strings(self._at(indices))
 
     def digest(self) -> str:
-        content = hashlib.sha256(self._data.numpy())
-        content.update(self._ends.numpy())
+        content = hashlib.sha256(self._data.numpy().data)
+        content.update(self._ends.numpy().data)
         return content.hexdigest()[:16]
 
     def _at(self, indices: Iterable[int]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from vmt.base.errors import VmtError, require
 from vmt.data.walk import is_picture_name
@@ -93,7 +93,7 @@ class Table:
                 cause = "a quote mark that does not close its cell" if "expected" in str(error) else error
                 raise VmtError(f"{self.path}, line {line}: {cause}") from None
 
-    def _reader(self, file: TextIO, quoting: int) -> "csv.Reader":
+    def _reader(self, file: TextIO, quoting: Any) -> Any:
         rows = islice(file, self._skip, None)
         return csv.reader(
             rows, delimiter=self._delimiter, quoting=quoting, skipinitialspace=True, strict=True

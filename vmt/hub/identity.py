@@ -17,7 +17,7 @@ def fingerprint(model: Model) -> str:
     ]
     digest = hashlib.sha256(json.dumps(inputs).encode())
     for tensor in model.parameters():
-        digest.update(tensor.detach().float().cpu().contiguous().numpy())
+        digest.update(tensor.detach().float().cpu().contiguous().numpy().data)
     digest.update(model.tokenizer.definition.encode() if model.tokenizer else b"")
     return digest.hexdigest()[:32]
 

@@ -287,7 +287,7 @@ _DISTILBERT_NAMES = {
 
 def convert_bert(checkpoint: Checkpoint) -> Conversion:
     """BERT and DistilBERT."""
-    settings = {"layer_norm_eps": 1e-12} | checkpoint.json("config.json")
+    settings: dict[str, Any] = {"layer_norm_eps": 1e-12} | checkpoint.json("config.json")
     expect(settings, checkpoint, position_embedding_type="absolute", is_decoder=False)
     for kind in settings.get("architectures") or ():
         known = kind.endswith(("Model", "ForMaskedLM", "ForPreTraining", "ForSequenceClassification"))

@@ -48,7 +48,7 @@ class Config:
 
     @staticmethod
     def from_json(content: dict[str, Any]) -> "Config":
-        values = {
+        values: dict[str, Any] = {
             name: Config.from_json(value) if isinstance(value, dict) and "family" in value else value
             for name, value in content.items()
         }

@@ -33,7 +33,7 @@ class InferenceLinear(nn.Module):
         super().__init__()
         self.dtype, self.out_dtype, self.activation = dtype, out_dtype, activation
         self.packed = linear.weight.is_cpu and torch.backends.mkldnn.is_available() and dtype != torch.float16
-        self.fused = ("none", [], "")
+        self.fused: tuple[str, list[float], str] = ("none", [], "")
         weight = linear.weight.detach().to(dtype, copy=not self.packed)
         self.bias = None if linear.bias is None else linear.bias.detach().to(dtype, copy=True)
         if self.packed:
@@ -54,7 +54,8 @@ class InferenceLinear(nn.Module):
 def _onednn_name(activation: nn.Module | None) -> tuple[str, str] | None:
     if isinstance(activation, nn.GELU):
         return "gelu", activation.approximate
-    return {nn.ReLU: ("relu", ""), nn.SiLU: ("swish", "")}.get(type(activation))
+    names: dict[type, tuple[str, str]] = {nn.ReLU: ("relu", ""), nn.SiLU: ("swish", "")}
+    return names.get(type(activation))
 
 
 def pack_linears(model: nn.Module, dtype: torch.dtype) -> None:

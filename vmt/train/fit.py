@@ -16,7 +16,6 @@ from vmt.base.hardware import core_count, reuse_freed_memory
 from vmt.data.batches import Batch, Data, Draw
 from vmt.hub.folder import read_folder, save
 from vmt.models.base import Model
-from vmt.nn.stack import Block
 from vmt.passes.checkpointing import checkpoint_blocks
 from vmt.train.curves import plot_curves
 from vmt.train.memory import parts_needed
@@ -107,9 +106,7 @@ class _Loop:
             )
         long_on_gpu = self.device.type == "cuda" and self.steps >= _STEPS_WORTH_COMPILING
         if config.compile == "on" or (config.compile == "auto" and long_on_gpu):
-            for block in self.model.modules():
-                if isinstance(block, Block):  # alike blocks share one compilation
-                    block.compile()
+            self.stepper.compile()
         weights = sum(parameter.numel() for parameter in self.model.parameters())
         log.info(
             f"{weights / 1e6:.2f} M weights on {self.device} in {str(self.model.precision)[6:]}; "

@@ -8,6 +8,7 @@ import torch
 
 from vmt.base.hardware import seed_device
 from vmt.data.batches import Batch, derive_seed
+from vmt.nn.stack import Block
 from vmt.train.objective import Metrics, Objective, rows_of
 from vmt.train.optimizers import rate_share
 from vmt.train.settings import Settings
@@ -29,6 +30,12 @@ class Stepper:
         self.skipped_in_a_row = torch.zeros((), device=device)
         self._peaks = [group["lr"] for group in optimizer.param_groups]
         self._trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+    def compile(self) -> None:
+        """Block by block, so that alike blocks share one compilation."""
+        for block in self.model.modules():
+            if isinstance(block, Block):
+                block.compile()
 
     def take(self, batch: Batch) -> Metrics:
         share = rate_share(self.step, self.steps, self.settings.warmup, self.settings.schedule)

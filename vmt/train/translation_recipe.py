@@ -108,7 +108,7 @@ def translation_task(corpus: Corpus, config: TranslationSettings) -> tuple[Trans
             log.warning(
                 f"left out {len(pairs) - len(fits):,} pairs longer than the model's {model.config.length} tokens"
             )
-            sides = [Sequences(side[index] for index in fits) for side in sides]
+            sides = [Sequences(side[index] for index in fits.tolist()) for side in sides]
         return SentencePairs(sides[0], sides[1], model.config.pad_id)
 
     facts = {"training data": train.digest(), "validation data": corpus.val.digest()}

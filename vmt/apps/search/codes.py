@@ -57,7 +57,7 @@ def read_codes(store: Store) -> tuple[Any, int]:
     import faiss
 
     try:
-        codes = faiss.read_index(str(codes_path(store)))
+        codes: Any = faiss.read_index(str(codes_path(store)))
     except RuntimeError:
         return None, 0
     return codes, codes.id_map.at(codes.ntotal - 1)

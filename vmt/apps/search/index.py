@@ -201,7 +201,8 @@ class Index:
         span, among = self.span(within), None if within is None else self._vector_ids(within)
         count = top
         while True:  # ask for more while some of the vectors turn out to have no photo left
-            found, hits = self._nearest(query.astype(np.float32), count, among), []
+            found = self._nearest(query.astype(np.float32), count, among)
+            hits: list[Hit] = []
             for vector, score in found:
                 hits += self._photos_of(vector, score, span, top - len(hits))
                 if len(hits) == top:

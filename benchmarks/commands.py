@@ -1,0 +1,56 @@
+"""Whole commands, start-up included.
+
+python -m benchmarks.commands PHOTO
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.timing import hardware, race
+
+CLIP = "timm/vit_base_patch32_clip_224.openai"
+OPEN_CLIP_SEARCH = f"""
+import open_clip, torch
+model = open_clip.create_model("hf-hub:{CLIP}").eval()
+with torch.no_grad():
+    query = model.encode_text(open_clip.tokenize(["a dog in the snow"]), normalize=True)
+print((torch.ones(1000, 512) @ query[0]).topk(10).indices)
+"""
+
+
+def python(*arguments: object) -> Callable[[], object]:
+    command, offline = [sys.executable, *map(str, arguments)], os.environ | {"HF_HUB_OFFLINE": "1"}
+    return lambda: subprocess.run(command, check=True, capture_output=True, env=offline)
+
+
+def main(photo: str) -> None:
+    print(hardware())
+    with tempfile.TemporaryDirectory() as place:
+        photos, at = Path(place, "photos"), ("--index", Path(place, "index"))
+        for folder in range(100):
+            (photos / str(folder)).mkdir(parents=True)
+            Path(photos, str(folder), "0.jpg").write_bytes(
+                Path(photo).read_bytes()[:-2] + bytes([0] * folder) + b"\xff\xd9"
+            )
+        update = python("-m", "vmt", "index", photos, *at, "--model", CLIP)
+        update()
+        jobs = {
+            "an open_clip script": python("-c", OPEN_CLIP_SEARCH),
+            "vmt search": python("-m", "vmt", "search", "a dog in the snow", *at),
+            "vmt classify, one photo": python("-m", "vmt", "classify", photo),
+            "import torch": python("-c", "import torch"),
+            "vmt --help": python("-m", "vmt", "--help"),
+        }
+        race("from a cold process", 0, "", jobs)
+        for folder in photos.iterdir():
+            for number in range(1, 1000):
+                os.link(folder / "0.jpg", folder / f"{number}.jpg")
+        race("100,000 unchanged files", 0, "", {"vmt index": update})
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,49 @@
+"""Timing rivals in turn, so that a machine's moods fall on all alike."""
+
+import platform
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+from vmt.base.hardware import pick_device, pick_precision
+
+
+def hardware() -> str:
+    device = pick_device()
+    name = (
+        torch.cuda.get_device_name()
+        if device.type == "cuda"
+        else torch.cpu.get_capabilities().get("cpu_name")
+    )
+    return (
+        f"{name or platform.machine()}, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}, "
+        f"vmt in {pick_precision(device)}, torch {torch.__version__}"
+    )
+
+
+def seconds(job: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    job()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def race(
+    title: str, amount: float, unit: str, jobs: Mapping[str, Callable[[], object]], rounds: int = 3
+) -> None:
+    """Print each job's rate, and its speed over the first one's with the range over the rounds."""
+    for job in jobs.values():
+        job()
+    times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
+    print(title)
+    for name in jobs:
+        ratios = [next(iter(each.values())) / each[name] for each in times]
+        took = statistics.median(each[name] for each in times)
+        rate = f"{amount / took:9.1f} {unit}/s" if amount else f"{took:9.2f} s"
+        print(
+            f"  {name:<28}{rate}  {statistics.median(ratios):5.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
+            flush=True,
+        )
