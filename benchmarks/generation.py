@@ -14,6 +14,7 @@ import transformers
 
 import vmt
 from benchmarks.timing import hardware, race
+from vmt.base.console import log
 
 TOKENS = 32
 MODELS = {"google-t5/t5-small": "translate English to German: ", "openai-community/gpt2": ""}
@@ -77,7 +78,7 @@ def compare(name: str, sentences: list[str]) -> None:
 
 if __name__ == "__main__":
     print(hardware())
-    vmt.base.console.log.setLevel("ERROR")
+    log.setLevel("ERROR")  # these texts are cut at TOKENS on purpose
     with torch.no_grad():
         for model_name in MODELS:
             compare(model_name, Path(sys.argv[1]).read_text("utf-8").splitlines())

@@ -101,7 +101,8 @@ def test_encoders(name, kind):
 
 @pytest.mark.hub
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "distilbert/distilgpt2"])
-def test_balanced_picks_the_same_next_token(name, real_data, monkeypatch):
+@pytest.mark.parametrize(("mode", "promise"), [("balanced", 0.98), ("fastest", 0.9)])
+def test_fast_modes_pick_the_same_next_token(name, mode, promise, real_data, monkeypatch):
     monkeypatch.setenv("VMT_PRECISION", "bf16")
     model = vmt.load(name)
     english, german = (
@@ -113,8 +114,8 @@ def test_balanced_picks_the_same_next_token(name, real_data, monkeypatch):
             model.processor.texts([f"translate English to German: {line}" for line in english]),
             model.processor.texts(german).roll(1, 1),
         ]
-    same = vmt.optimize(model)(*inputs).argmax(-1) == model(*inputs).argmax(-1)
-    assert same[inputs[-1] != model.config.pad_id].float().mean() >= 0.98
+    same = vmt.optimize(model, mode)(*inputs).argmax(-1) == model(*inputs).argmax(-1)
+    assert same[inputs[-1] != model.config.pad_id].float().mean() >= promise
 
 
 def test_a_bert_classifier(tmp_path):

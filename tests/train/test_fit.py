@@ -267,3 +267,16 @@ def test_a_wrong_flag_gets_one_line(more, message, cli, colours, tmp_path):
     assert done.status == 2
     assert message in done.err.splitlines()[-1]
     assert not (tmp_path / "out").exists()
+
+
+def test_24_layers_train_as_well_as_12(tmp_path):
+    def final_loss(depth):
+        plain = "--epochs 3 --optimizer adamw --lr 2e-3 --average 0 --smoothing 0"
+        vit_imagenet.main(
+            f"--out {tmp_path}/{depth} {plain} --set width=32 patch_size=16 depth={depth}".split()
+        )
+        lines = [line for line in history(tmp_path / str(depth)) if "loss" in line]
+        assert not any(line["skipped"] for line in lines)
+        return sum(line["loss"] for line in lines[-3:]) / 3
+
+    assert final_loss(24) < 1.1 * final_loss(12) < 2

@@ -46,6 +46,12 @@ def cpu_has(feature: str) -> bool:
     return allowed and bool(torch.cpu.get_capabilities().get(feature))
 
 
+def cpu_has_int8() -> bool:
+    return (
+        torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
+    )
+
+
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     if dtype == torch.float32:
         return torch.autocast(device.type, enabled=False)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from vmt.base.errors import choose, require
-from vmt.base.hardware import pick_device, pick_precision
+from vmt.base.hardware import cpu_has_int8, pick_device, pick_precision
 from vmt.models.base import Model
+from vmt.models.text import Writer
 from vmt.passes.fuse import fold_layer_scale, fuse_projections
 from vmt.passes.linear import is_packed, pack_linears
 from vmt.passes.readout import pack_readouts
@@ -36,6 +37,9 @@ def optimize(
     require(not is_packed(model), "this model is optimized already; give the one that it came from")
     target = model.device if device is None else pick_device(device)
     dtype = precision_of(mode, target, allow_fp16=not model.overflows_fp16)
+    # Decoding is bound by reading weights, which int8 halves. For pictures, rescaling would cost the gain.
+    if mode == "fastest" and isinstance(model, Writer) and target.type == "cpu" and cpu_has_int8():
+        dtype = torch.int8
     fast = twin(model).eval().to(target, torch.float32)
     fuse_projections(fast)
     fold_layer_scale(fast)

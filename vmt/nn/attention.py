@@ -74,5 +74,6 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
         if self.positions is not None:
             x, ctx = self.positions(x, ctx)
-        heads, ctx = self.project(x, ctx)
-        return self.out(self.kernel(*heads, ctx).transpose(1, 2).flatten(2))
+        (query, key, value), ctx = self.project(x, ctx)
+        mixed = self.kernel(query.to(key.dtype), key, value, ctx)  # a cache may hold another precision
+        return self.out(mixed.transpose(1, 2).flatten(2))

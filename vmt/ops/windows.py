@@ -31,21 +31,13 @@ class Windows:
 def plan_windows(grid: Grid, size: int, shift: int, device: torch.device) -> Windows:
     """Along a side that one window covers, the window shrinks to it and does not shift."""
     window = min(size, grid[0]), min(size, grid[1])
-    shifts = torch.tensor([shift if side > size else 0 for side in grid])
+    shifts = [shift if side > size else 0 for side in grid]
     padded = -(-grid[0] // window[0]) * window[0], -(-grid[1] // window[1]) * window[1]
-    at = grid_coordinates(padded, torch.device("cpu")) + shifts
-    at = (
-        at.view(-1, window[0], padded[1] // window[1], window[1], 2)
-        .transpose(1, 2)
-        .flatten(2, 3)
-        .flatten(0, 1)
-    )
-    wrapped, (row, column) = at >= torch.tensor(padded), (at % torch.tensor(padded)).unbind(-1)
-    tokens = grid[0] * grid[1]
+    at = grid_coordinates(padded, device).view(-1, window[0], padded[1] // window[1], window[1], 2)
+    at = at.transpose(1, 2).flatten(2, 3).flatten(0, 1)
+    down, across = at[..., 0] + shifts[0], at[..., 1] + shifts[1]
+    row, column, tokens = down % padded[0], across % padded[1], grid[0] * grid[1]
     gather = torch.where((row < grid[0]) & (column < grid[1]), row * grid[1] + column, tokens).flatten()
-    bias = None
-    if shifts.any():
-        bias = ((wrapped[:, :, None] != wrapped[:, None]).any(-1)[:, None] * _APART).to(device)
-    return Windows(
-        window, len(at), padded != grid, gather.to(device), gather.argsort()[:tokens].to(device), bias
-    )
+    wrapped = 2 * (down >= padded[0]) + (across >= padded[1])
+    bias = (wrapped[:, None, :, None] != wrapped[:, None, None]) * _APART if any(shifts) else None
+    return Windows(window, len(at), padded != grid, gather, gather.argsort()[:tokens], bias)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from vmt.nn.vocabulary import Readout, Vocabulary
 from vmt.ops.selection import best_of
-from vmt.passes.linear import InferenceLinear, linear_from
+from vmt.passes.linear import Int8Linear, inference_linear, linear_from
 
 _CHECKED = 8
 
@@ -19,16 +19,26 @@ class PackedReadout(Readout):
         self.exact, matrix = dtype == torch.float32, readout.matrix(embeddings)
         # What all logits share can be ten times their spread, and would take the digits that they have.
         self.shared = matrix.mean(0)
-        self.rough = InferenceLinear(linear_from(matrix - self.shared, self.bias), dtype, torch.float32)
+        self.rough = inference_linear(linear_from(matrix - self.shared, self.bias), dtype, torch.float32)
 
     def forward(self, hidden: Tensor, embeddings: Tensor) -> Tensor:
         rows = hidden.flatten(0, -2) * self.scale
-        logits = self.rough(rows).add_((rows @ self.shared)[:, None])
+        logits = self._roughly(rows).add_((rows @ self.shared)[:, None])
         if not self.exact:
             _, best = best_of(logits, min(_CHECKED, logits.shape[1]))
             again = (self.matrix(embeddings)[best] * rows[:, None]).sum(2)
             logits.scatter_(1, best, again if self.bias is None else again + self.bias[best])
         return logits.unflatten(0, hidden.shape[:-1])
+
+    def _roughly(self, rows: Tensor) -> Tensor:
+        if isinstance(self.rough, Int8Linear):
+            # A few channels can be hundreds of times the rest, which one 8-bit scale would round to zero.
+            usual = 8 * rows.abs().mean(1, keepdim=True)
+            bulk = rows.clamp(-usual, usual)
+            if (rows.abs() > 3 * usual).any():
+                first, second = self.rough(torch.cat((bulk, rows - bulk))).chunk(2)
+                return first + second if self.bias is None else first + second - self.bias
+        return self.rough(rows)
 
 
 def pack_readouts(model: nn.Module, dtype: torch.dtype) -> None:
