@@ -24,9 +24,7 @@ CLIP = "timm/vit_base_patch32_clip_224.openai"
 
 
 def in_batches(paths: list[str], prepare: Callable, model: Callable) -> list[torch.Tensor]:
-    batches = (
-        torch.stack([prepare(Image.open(path).convert("RGB")) for path in part]) for part in chunks(paths, 16)
-    )
+    batches = (torch.stack([prepare(Image.open(path).convert("RGB")) for path in part]) for part in chunks(paths, 16))
     return [model(batch) for batch in batches]
 
 
@@ -48,9 +46,7 @@ def pictures(paths: list[str]) -> None:
     for name, (peer, prepare, model) in peers.items():
         jobs = {peer: lambda prepare=prepare, model=model: in_batches(paths, prepare, model)}
         for mode in ("exact", "balanced"):
-            ours = (
-                vmt.Embedder(name, mode, "cpu").images if name == CLIP else vmt.Classifier(name, mode, "cpu")
-            )
+            ours = vmt.Embedder(name, mode, "cpu").images if name == CLIP else vmt.Classifier(name, mode, "cpu")
             jobs[f"vmt {mode}"] = lambda ours=ours: ours(paths)
         race(name, len(paths), "pictures", jobs, rounds=2)
 
@@ -59,16 +55,12 @@ def prompts() -> None:
     """1,000 classes by 80 templates. open_clip's time is for 5 classes, scaled, as its cost is linear."""
     names, templates = list(read_labels("imagenet").values()), read_templates(["imagenet"])
     clip, embedder = open_clip.create_model(f"hf-hub:{CLIP}").eval(), vmt.Embedder(CLIP, device="cpu")
-    theirs = 200 * seconds(
-        lambda: open_clip.build_zero_shot_classifier(clip, open_clip.tokenize, names[:5], templates)
-    )
+    theirs = 200 * seconds(lambda: open_clip.build_zero_shot_classifier(clip, open_clip.tokenize, names[:5], templates))
     names[0] += f" {torch.seed()}"  # so that no earlier run's cache answers
     ours = seconds(lambda: label_embeddings(embedder, names, templates))
     embedder = vmt.Embedder(CLIP, device="cpu")
     cached = seconds(lambda: label_embeddings(embedder, names, templates))
-    print(
-        f"80,000 prompts: open_clip {theirs:.0f} s, vmt {ours:.1f} s ({theirs / ours:.0f}x), cached {cached:.3f} s"
-    )
+    print(f"80,000 prompts: open_clip {theirs:.0f} s, vmt {ours:.1f} s ({theirs / ours:.0f}x), cached {cached:.3f} s")
 
 
 if __name__ == "__main__":

@@ -26,21 +26,11 @@ def main(data: Path, plot: Path) -> None:
     with figure(plot, 1, 1, (6, 3.6)) as (axis,):
         for post_norm, colour in ((False, "tab:blue"), (True, "tab:red")):
             for depth, style in ((12, "--"), (24, "-")):
-                lines, name = (
-                    train(data, depth, post_norm),
-                    f"{'Post' if post_norm else 'Pre'}-LN, {depth} layers",
-                )
-                final, skipped = (
-                    sum(line["loss"] for line in lines[-4:]) / 4,
-                    any(line["skipped"] for line in lines),
-                )
+                lines, name = (train(data, depth, post_norm), f"{'Post' if post_norm else 'Pre'}-LN, {depth} layers")
+                final, skipped = (sum(line["loss"] for line in lines[-4:]) / 4, any(line["skipped"] for line in lines))
                 print(f"{name}: final loss {final:.3f}, {'some' if skipped else 'no'} steps not finite")
                 axis.plot(
-                    [line["step"] for line in lines],
-                    [line["loss"] for line in lines],
-                    style,
-                    color=colour,
-                    label=name,
+                    [line["step"] for line in lines], [line["loss"] for line in lines], style, color=colour, label=name
                 )
         axis.set(title="A ViT of width 64, with no warm-up", xlabel="step", ylabel="training loss")
         axis.legend(frameon=False)

@@ -31,36 +31,26 @@ def ctranslate2_int8(name: str, tokenizer: object, causal: bool) -> Callable[[li
     def run(texts: list[str]) -> object:
         pieces = [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(texts).input_ids]
         if causal:
-            return model.generate_batch(
-                pieces, min_length=TOKENS, max_length=TOKENS, include_prompt_in_result=False
-            )
-        return model.translate_batch(
-            pieces, beam_size=1, min_decoding_length=TOKENS, max_decoding_length=TOKENS
-        )
+            return model.generate_batch(pieces, min_length=TOKENS, max_length=TOKENS, include_prompt_in_result=False)
+        return model.translate_batch(pieces, beam_size=1, min_decoding_length=TOKENS, max_decoding_length=TOKENS)
 
     return run
 
 
 def compare(name: str, sentences: list[str]) -> None:
     causal = not MODELS[name]
-    theirs = (
-        transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
-    ).from_pretrained(name)
+    theirs = (transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM).from_pretrained(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left" if causal else "right")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     lengths = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS, "pad_token_id": tokenizer.pad_token_id}
     runs = {
-        "transformers": lambda texts: theirs.generate(
-            **tokenizer(texts, return_tensors="pt", padding=True), **lengths
-        )
+        "transformers": lambda texts: theirs.generate(**tokenizer(texts, return_tensors="pt", padding=True), **lengths)
     }
     model = vmt.load(name)
     inputs = [model.processor.texts([MODELS[name] + each for each in sentences[:48]])]
     if not causal:  # the decoder reads the model's own answers
         inputs.append(
-            model.processor.texts(
-                vmt.Generator(model)([MODELS[name] + each for each in sentences[:48]])
-            ).roll(1, 1)
+            model.processor.texts(vmt.Generator(model)([MODELS[name] + each for each in sentences[:48]])).roll(1, 1)
         )
     counted, expected = inputs[-1] != model.config.pad_id, model(*inputs).argmax(-1)
     for mode in ("balanced", "fastest"):

@@ -88,14 +88,10 @@ def main(count: int = 1_000_000, width: int = 768) -> None:
         print(f"storing {count:,} vectors of width {width}: {time.perf_counter() - start:.0f} s")
         jobs: list = [(build, ())]
         for kind, queries in (("picture", pictures), ("text", texts)):
-            cosines = np.concatenate(
-                [queries @ block.astype(np.float32).T for block in np.array_split(vectors, 50)], 1
-            )
+            cosines = np.concatenate([queries @ block.astype(np.float32).T for block in np.array_split(vectors, 50)], 1)
             jobs.append((search, (kind, queries, np.stack([row.argpartition(-10)[-10:] for row in cosines]))))
         for function, arguments in jobs:  # each in a new process, for its memory to be its own
-            process = multiprocessing.get_context("spawn").Process(
-                target=function, args=(Path(place), *arguments)
-            )
+            process = multiprocessing.get_context("spawn").Process(target=function, args=(Path(place), *arguments))
             process.start()
             process.join()
 

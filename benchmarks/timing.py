@@ -12,11 +12,7 @@ from vmt.base.hardware import pick_device, pick_precision
 
 def hardware() -> str:
     device = pick_device()
-    name = (
-        torch.cuda.get_device_name()
-        if device.type == "cuda"
-        else torch.cpu.get_capabilities().get("cpu_name")
-    )
+    name = torch.cuda.get_device_name() if device.type == "cuda" else torch.cpu.get_capabilities().get("cpu_name")
     return (
         f"{name or platform.machine()}, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}, "
         f"vmt in {pick_precision(device)}, torch {torch.__version__}"
@@ -31,9 +27,7 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(
-    title: str, amount: float, unit: str, jobs: Mapping[str, Callable[[], object]], rounds: int = 3
-) -> None:
+def race(title: str, amount: float, unit: str, jobs: Mapping[str, Callable[[], object]], rounds: int = 3) -> None:
     """Print each job's rate, and its speed over the first one's with the range over the rounds."""
     for job in jobs.values():
         job()

@@ -61,12 +61,7 @@ def main() -> None:
         batch = {"pixels": pixels, "labels": torch.randint(1000, (count, 1), device=device)}
         made = {"timm": timms_step(name, size, batch, on_gpu), "vmt": our_step(preset, size, batch, on_gpu)}
         jobs = {side: lambda step=step: [step() for _ in range(steps)] for side, step in made.items()}
-        race(
-            f"{preset} at {size} px, batch {count}, AdamW{', compiled' * on_gpu}",
-            count * steps,
-            "pictures",
-            jobs,
-        )
+        race(f"{preset} at {size} px, batch {count}, AdamW{', compiled' * on_gpu}", count * steps, "pictures", jobs)
 
 
 if __name__ == "__main__":

@@ -23,9 +23,7 @@ def thresholds(embedder: vmt.Embedder, data: Path) -> None:
     clip = embedder.runner.model
     for templates in [PLAIN_TEMPLATE, "simple"] if clip.config.text.causal else [PLAIN_TEMPLATE]:
         texts = label_embeddings(embedder, list(named.values()), read_templates([templates]))
-        print(
-            f"templates {templates!r}: top-1 {((vectors @ texts.T).argmax(1) == truth[:, 0]).float().mean():.1%}"
-        )
+        print(f"templates {templates!r}: top-1 {((vectors @ texts.T).argmax(1) == truth[:, 0]).float().mean():.1%}")
     fits = zero_shot_model(embedder, named).head(vectors).sigmoid()
     others = (truth + torch.randint(1, 1000, (len(truth), 200))) % 1000
     own, best_other = fits.gather(1, truth), fits.gather(1, others).view(len(truth), -1, 10).amax(2)
@@ -46,9 +44,7 @@ def examples(embedder: vmt.Embedder, data: Path) -> None:
             right = []
             for _ in range(30):
                 shown = torch.cat([(truth == each).float().multinomial(shots) for each in truth.unique()])
-                pull, offset = nearest_mean_terms(
-                    vectors[shown], multi_hot(photos.labels[shown], 5), strength
-                )
+                pull, offset = nearest_mean_terms(vectors[shown], multi_hot(photos.labels[shown], 5), strength)
                 hits = (cosines + vectors @ pull.T + offset).argmax(1) == truth
                 right.append(hits[~torch.isin(torch.arange(len(truth)), shown)].float().mean())
             print(f"{shots} examples a class at weight {strength}: {torch.stack(right).mean():.1%}")

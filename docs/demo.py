@@ -9,7 +9,8 @@ from pathlib import Path
 
 PHOTOS, INDEX = Path("runs/demo/photos"), "runs/demo/photos.index"
 SHIPPED = {
-    "skimage.data": "astronaut.png camera.png chelsea.png coffee.png coins.png hubble_deep_field.jpg rocket.jpg motorcycle_left.png",
+    "skimage.data": "astronaut.png camera.png chelsea.png coffee.png coins.png rocket.jpg motorcycle_left.png "
+    "hubble_deep_field.jpg moon.png brick.png grass.png clock_motion.png page.png",
     "sklearn.datasets.images": "china.jpg flower.jpg",
 }
 
@@ -29,6 +30,4 @@ if __name__ == "__main__":
     vmt("zero-shot", PHOTOS / "chelsea.png", PHOTOS / "coffee.png", "--labels", "cat", "dog", "cup of coffee")
     vmt("index", PHOTOS, "--index", INDEX)
     vmt("search", "a rocket on its launch pad", "--index", INDEX, "--top", 3)
-    print(
-        f"\nTo search in a browser, run this and open the address that it prints:\n  .venv/bin/vmt serve --index {INDEX}"
-    )
+    print(f"\nTo search in a browser:\n  .venv/bin/vmt serve --index {INDEX}")

@@ -3,13 +3,7 @@
 from dataclasses import dataclass
 
 from vmt.base.console import run_program
-from vmt.train.caption_recipe import (
-    ContrastiveSettings,
-    contrastive_task,
-    read_splits,
-    suited_defaults,
-    two_towers,
-)
+from vmt.train.caption_recipe import ContrastiveSettings, contrastive_task, read_splits, suited_defaults, two_towers
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import parse
@@ -33,7 +27,8 @@ class Config(ContrastiveSettings):
     warmup: float = 2000
     """Steps of warm-up or, if below 1, their share of the run."""
     crop_scale: float = 0.9
-    flip: bool = False  # captions say left and right, and pictures hold writing
+    flip: bool = False
+    """Mirror half of the pictures. It is off, as captions say left and right, and pictures hold writing."""
 
 
 def main(arguments: list[str] | None = None) -> None:

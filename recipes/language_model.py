@@ -5,7 +5,7 @@ from typing import Literal
 
 from vmt.base.console import run_program
 from vmt.train.fit import fit
-from vmt.train.language_recipe import LanguageSettings, language_defaults, language_task, read_texts
+from vmt.train.language_recipe import LanguageSettings, language_task, read_texts, suited_defaults
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import parse
 
@@ -36,7 +36,7 @@ class Config(LanguageSettings):
 def main(arguments: list[str] | None = None) -> None:
     config = parse(Config, arguments)
     texts = read_texts(config)
-    config = parse(Config, arguments, **language_defaults(config, len(texts[0])))
+    config = parse(Config, arguments, **suited_defaults(config, len(texts[0])))
 
     objective, data = language_task(texts, config)
     fit(objective, data, make_optimizer(objective.model, config), config)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from vmt.base.console import run_program
 from vmt.train.fit import fit
-from vmt.train.language_recipe import read_text_splits, text_classification_defaults, text_classification_task
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import parse
+from vmt.train.text_class_recipe import read_text_splits, suited_defaults, text_classification_task
 from vmt.train.text_recipe import TextSettings
 
 
@@ -30,7 +30,7 @@ class Config(TextSettings):
 def main(arguments: list[str] | None = None) -> None:
     config = parse(Config, arguments)
     splits = read_text_splits(config)
-    config = parse(Config, arguments, **text_classification_defaults(config, splits))
+    config = parse(Config, arguments, **suited_defaults(config, splits))
 
     objective, data = text_classification_task(splits, config)
     fit(objective, data, make_optimizer(objective.model, config), config)

@@ -24,7 +24,8 @@ class Config(TranslationSettings):
     """Tokens in one optimizer step."""
     vocabulary: int = 37_000
     """The most tokens of a new tokenizer, which both languages share."""
-    lr: float = (512 * 4000) ** -0.5  # the paper's formula, at the end of its warm-up
+    lr: float = (512 * 4000) ** -0.5
+    """Peak learning rate: here the paper's formula, at the end of its warm-up."""
     betas: tuple[float, float] = (0.9, 0.98)
     eps: float = 1e-9
     weight_decay: float = 0.0

@@ -4,13 +4,7 @@ from dataclasses import dataclass
 
 from vmt.base.console import run_program
 from vmt.train.fit import fit
-from vmt.train.image_recipe import (
-    ClassifierSettings,
-    classification_task,
-    classifier_for,
-    read_splits,
-    suited_defaults,
-)
+from vmt.train.image_recipe import ClassifierSettings, classification_task, classifier_for, read_splits, suited_defaults
 from vmt.train.optimizers import make_optimizer
 from vmt.train.probe import fit_probe, start_from_probe
 from vmt.train.settings import parse
@@ -29,7 +23,8 @@ class Config(ClassifierSettings):
     epochs: int = 90
     batch_size: int = 1024
     lr: float = 1e-3
-    weight_decay: float = 0.1  # the paper's 1e-4, which it does not multiply by the rate
+    weight_decay: float = 0.1
+    """The paper's 1e-4, which it does not multiply by the rate."""
     warmup: float = 10_000
     """Steps of warm-up or, if below 1, their share of the run."""
     crop_scale: float = 0.05

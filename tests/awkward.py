@@ -36,15 +36,7 @@ def write_awkward_pictures(folder):
         for suffix in ("jpg", "png", "webp", "tif") if orientation == 6 else ("jpg",):
             put(f"turned-{orientation}.{suffix}", Image.fromarray(pixels.copy()), exif=exif)
 
-    for name in (
-        "SHOUT.JPG",
-        "phone.HEIC",
-        "web.avif",
-        "old.bmp",
-        "a/same.jpg",
-        "b/same.jpg",
-        "ünï 犬, [1].jpg",
-    ):
+    for name in ("SHOUT.JPG", "phone.HEIC", "web.avif", "old.bmp", "a/same.jpg", "b/same.jpg", "ünï 犬, [1].jpg"):
         put(name, photo)
     put("<img src=x onerror=alert(1)>.jpg", photo)
     put("really-png.jpg", photo, kind="PNG")
@@ -57,11 +49,7 @@ def write_awkward_pictures(folder):
     for name, base in (("cut-out.png", photo), ("grey-cut-out.png", grey)):
         stored = Image.composite(base, Image.new(base.mode, base.size), Image.fromarray(opaque))
         stored.putalpha(Image.fromarray(opaque).convert("L"))
-        put(
-            name,
-            stored,
-            Image.composite(base, Image.new(base.mode, base.size, "white"), Image.fromarray(opaque)),
-        )
+        put(name, stored, Image.composite(base, Image.new(base.mode, base.size, "white"), Image.fromarray(opaque)))
     notes = PngImagePlugin.PngInfo()
     notes.add_text("history", "edited " * 500_000, zip=True)
     put("much-edited.png", photo, pnginfo=notes)
@@ -69,11 +57,7 @@ def write_awkward_pictures(folder):
     whole = (folder / "endless.jpg").read_bytes()
     (folder / "endless.jpg").write_bytes(whole[:-2])
 
-    broken = {
-        "nothing.jpg": b"",
-        "page.jpg": b"<!doctype html>",
-        "cut-off.jpg": whole[: len(whole) * 9 // 10],
-    }
+    broken = {"nothing.jpg": b"", "page.jpg": b"<!doctype html>", "cut-off.jpg": whole[: len(whole) * 9 // 10]}
     litter = ("._SHOUT.JPG", "__MACOSX/a.jpg", ".ipynb_checkpoints/a.jpg", "@eaDir/a.jpg/b.jpg", "notes.xmp")
     for name, content in (broken | dict.fromkeys(litter, whole)).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

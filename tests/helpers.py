@@ -41,9 +41,7 @@ def write_picture(path, seed, colour=(128, 128, 128)):
 def write_classes(folder, seed=0, **counts):
     for number, (name, count) in enumerate(counts.items()):
         for index in range(count):
-            write_picture(
-                folder / name / f"{index}.png", (seed, number, index), COLOURS.get(name, (128,) * 3)
-            )
+            write_picture(folder / name / f"{index}.png", (seed, number, index), COLOURS.get(name, (128,) * 3))
     return folder
 
 
@@ -57,9 +55,7 @@ def scrambled(model, spread=0.05):
 
 def tiny_clip(seed=0, **changes):
     torch.manual_seed(seed)
-    model = vmt.create(
-        "clip_micro", **{"text.end_id": 2, "text.vocabulary": 400, "text.length": 24, **changes}
-    )
+    model = vmt.create("clip_micro", **{"text.end_id": 2, "text.vocabulary": 400, "text.length": 24, **changes})
     model.tokenizer = train_tokenizer(["a photo of a red green blue thing"] * 2, 400)
     model.describe(text=TextInput(24, clean="repair"))
     return model.eval()

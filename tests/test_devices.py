@@ -14,10 +14,7 @@ from vmt.train.stepper import Stepper
 PRESENT = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 pytestmark = pytest.mark.parametrize(
     "device",
-    [
-        pytest.param(name, marks=pytest.mark.skipif(not there, reason=f"no {name}"))
-        for name, there in PRESENT.items()
-    ],
+    [pytest.param(name, marks=pytest.mark.skipif(not there, reason=f"no {name}")) for name, there in PRESENT.items()],
 )
 
 
@@ -54,24 +51,16 @@ def test_compiled_blocks_give_the_same_gradients(device):
         model, pixels = scrambled(vmt.create(preset)).to(device), torch.randn(2, 3, 32, 32, device=device)
         expected = gradient(model, pixels)
         for block in model.modules():
-            if isinstance(
-                block, vmt.nn.stack.Block
-            ):  # on a CPU, tracing alone: generating code takes a minute
+            if isinstance(block, vmt.nn.stack.Block):  # on a CPU, tracing alone: generating code takes a minute
                 block.compile(backend="inductor" if device == "cuda" else "aot_eager")
         torch.testing.assert_close(gradient(model, pixels), expected, rtol=1e-2, atol=1e-2)
 
 
 @pytest.mark.parametrize("tower", ["vit_micro", "swin_micro"])
 def test_applications_agree_with_the_plain_model(tower, device):
-    model, pictures, texts = (
-        tiny_clip(image=tower),
-        [noise(seed) for seed in range(40)],
-        ["red", "a blue thing"],
-    )
+    model, pictures, texts = (tiny_clip(image=tower), [noise(seed) for seed in range(40)], ["red", "a blue thing"])
     embedder = vmt.Embedder(model, device=device)
-    assert (embedder.images(pictures) * model.encode_image(model.processor.images(pictures))).sum(
-        1
-    ).mean() > 0.999
+    assert (embedder.images(pictures) * model.encode_image(model.processor.images(pictures))).sum(1).mean() > 0.999
     assert (embedder.texts(texts) * model.encode_text(model.processor.texts(texts))).sum(1).mean() > 0.999
     assert len(vmt.ZeroShotClassifier(texts, model, device=device)(pictures)) == 40
 
@@ -80,9 +69,7 @@ def test_applications_agree_with_the_plain_model(tower, device):
 def test_generation_agrees_with_the_plain_model(beams, device):
     model = scrambled(vmt.create("transformer_tiny", vocabulary=30, depth=2))
     prompts, rules = [[5, 6, 7, 2], [9, 2]], Generation((2,), max_tokens=8, beams=beams, no_repeat=2)
-    assert generate(vmt.optimize(model, "exact", device=device), prompts, rules) == generate(
-        model, prompts, rules
-    )
+    assert generate(vmt.optimize(model, "exact", device=device), prompts, rules) == generate(model, prompts, rules)
 
 
 @pytest.mark.parametrize("kernel", ["longformer", "bigbird", "transformer_xl", "linformer", "performer"])

@@ -6,11 +6,7 @@ from tests.helpers import ROOT, photos
 from vmt.nn.layers import KERNELS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = {
-    page.name: found
-    for page in PAGES
-    if (found := re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-}
+EXAMPLES = {page.name: found for page in PAGES if (found := re.findall(r"```python\n(.*?)```", page.read_text(), re.S))}
 
 
 @pytest.mark.hub

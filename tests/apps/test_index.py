@@ -39,9 +39,7 @@ def changes(index, *folders, **options):
 
 def contents(folder):
     with closing(sqlite3.connect(folder / "index.sqlite")) as db:
-        return dict(
-            db.execute("SELECT path, vectors.vector FROM photos JOIN vectors ON photos.vector = vectors.id")
-        )
+        return dict(db.execute("SELECT path, vectors.vector FROM photos JOIN vectors ON photos.vector = vectors.id"))
 
 
 def test_search_equals_brute_force(index, photos, clip_folder):
@@ -74,9 +72,7 @@ def test_an_update_does_only_what_changed(index, photos, monkeypatch):
     write_picture(photos / "new.png", 101)
     (photos / "bad.jpg").write_text("no")
     before, encoded, read = sorted(photos.rglob("*")), [], vmt.data.processor.read_image
-    monkeypatch.setattr(
-        "vmt.data.processor.read_image", lambda path, **how: encoded.append(path) or read(path, **how)
-    )
+    monkeypatch.setattr("vmt.data.processor.read_image", lambda path, **how: encoded.append(path) or read(path, **how))
     assert changes(index) == {"added": 3, "moved": 1, "removed": 1, "unchanged": 9, "failed": 1}
     assert sorted(map(os.path.basename, encoded)) == ["4.png", "bad.jpg", "new.png"]
     assert sorted(photos.rglob("*")) == before
@@ -90,9 +86,7 @@ def test_a_renamed_library_and_an_unchanged_one_load_no_model(index, photos, cli
     photos.rename(tmp_path / "renamed")
     code = "import sys, vmt; print(vmt.Index(*sys.argv[1:3]).update(sys.argv[3]), 'torch' in sys.modules)"
     assert "moved=12" in python(code, index.folder, clip_folder, tmp_path / "renamed")
-    assert python(code, index.folder, clip_folder, tmp_path / "renamed").endswith(
-        "unchanged=12, failed=1) False\n"
-    )
+    assert python(code, index.folder, clip_folder, tmp_path / "renamed").endswith("unchanged=12, failed=1) False\n")
     assert len(index) == 12
 
 
@@ -152,9 +146,7 @@ def test_the_commands(index, photos, cli, tmp_path):
     assert cli("index", photos, *at, "--json").lines == [
         {"added": 1, "moved": 0, "removed": 0, "unchanged": 12, "failed": 0}
     ]
-    hits = cli(
-        "search", "a", "red thing", *at, "--minus", "blue*0.2", "--top", 3, "--json", "--mode", "exact"
-    ).lines
+    hits = cli("search", "a", "red thing", *at, "--minus", "blue*0.2", "--top", 3, "--json", "--mode", "exact").lines
     assert hits == [
         {"path": hit.path, "score": hit.score} for hit in index.search("a red thing", 3, minus={"blue": 0.2})
     ]
@@ -162,9 +154,7 @@ def test_the_commands(index, photos, cli, tmp_path):
     piped = cli("search", "--image", first, *at, "--top", 2, "--print0", "--sheet", tmp_path / "s.png").out
     assert set(piped.split("\0")) == pair | {""}
     Image.open(tmp_path / "s.png").verify()
-    assert {
-        line["path"] for line in cli("search", *at, "--duplicates", "--threshold", 0.9995, "--json").lines
-    } == pair
+    assert {line["path"] for line in cli("search", *at, "--duplicates", "--threshold", 0.9995, "--json").lines} == pair
     (tmp_path / "c.txt").write_text("red\n\nblue\n")
     ranked = cli("search", "--image", first, *at, "--captions", tmp_path / "c.txt", "--json").lines
     assert sorted(line["text"] for line in ranked) == ["blue", "red"]
@@ -189,9 +179,7 @@ def test_kills_and_rivals_change_nothing(clip_folder, tmp_path):
     def start():
         process = context.Process(
             target=dispatch,
-            args=[
-                f"index {tmp_path}/photos --index {rough.folder} --model {clip_folder} --mode exact".split()
-            ],
+            args=[f"index {tmp_path}/photos --index {rough.folder} --model {clip_folder} --mode exact".split()],
         )
         process.start()
         return process
@@ -213,11 +201,7 @@ def test_kills_and_rivals_change_nothing(clip_folder, tmp_path):
     calm, found = contents(tmp_path / "calm"), contents(rough.folder)
     assert found.keys() == calm.keys()
     assert (
-        max(
-            np.abs(np.frombuffer(found[path], "<f2") - np.frombuffer(calm[path], "<f2")).max()
-            for path in calm
-        )
-        < 5e-4
+        max(np.abs(np.frombuffer(found[path], "<f2") - np.frombuffer(calm[path], "<f2")).max() for path in calm) < 5e-4
     )
     assert rough.store.vector_count() == 1500
 
@@ -234,9 +218,7 @@ def test_a_large_index_is_searched_through_its_codes(tmp_path, monkeypatch):
         order = np.argsort(-(exact @ query), kind="stable")
         assert {hit.id - 1 for hit in index.nearest(query)} == set(order[:10])
         for folder, share in (("/photos/0", 2), ("/photos/0/0", 20)):
-            assert {hit.id - 1 for hit in index.nearest(query, 3, folder)} == set(
-                order[order % share == 0][:3]
-            )
+            assert {hit.id - 1 for hit in index.nearest(query, 3, folder)} == set(order[order % share == 0][:3])
     assert len(index._nearest._ids) == 1000
     assert [[hit.id - 1 for hit in group] for group in index.duplicates(0.999)] == [[17, 8999]]
     (tmp_path / "codes.faiss").write_bytes(b"damaged")

@@ -9,6 +9,7 @@ import vmt
 from tests.helpers import gap, noise, python, scrambled, tiny_clip, write_classes
 from vmt.apps.attention_maps import heat_maps
 from vmt.apps.prompts import label_embeddings
+from vmt.infer.attention_flow import label_relevance
 
 
 def test_a_bad_photo_shifts_no_row(colour_run, colours, awkward):
@@ -88,14 +89,10 @@ def test_eval_matches_classes_by_name(cli, colour_run, tmp_path):
 
 
 def test_embed_writes_what_the_api_gives(cli, colour_run, colours, tmp_path):
-    assert (
-        cli("embed", colours / "red", "--model", colour_run / "best", "--out", tmp_path / "v.npz").status == 0
-    )
+    assert cli("embed", colours / "red", "--model", colour_run / "best", "--out", tmp_path / "v.npz").status == 0
     stored = np.load(tmp_path / "v.npz")
     assert len(stored["paths"]) == 20
-    assert (
-        gap(torch.tensor(stored["vectors"]), vmt.Embedder(colour_run / "best").images(stored["paths"])) < 1e-6
-    )
+    assert gap(torch.tensor(stored["vectors"]), vmt.Embedder(colour_run / "best").images(stored["paths"])) < 1e-6
 
 
 def test_check_finds_each_kind_of_fault(cli, tmp_path):
@@ -106,12 +103,7 @@ def test_check_finds_each_kind_of_fault(cli, tmp_path):
     (tmp_path / "train/red/bad.jpg").touch()
     done = cli("check", tmp_path, "--json")
     assert done.status == 1
-    assert done.lines[1] == {
-        "kind": "class",
-        "class": "red",
-        "name": "red",
-        "counts": {"train": 31, "val": 31},
-    }
+    assert done.lines[1] == {"kind": "class", "class": "red", "name": "red", "counts": {"train": 31, "val": 31}}
     missing, unreadable, copy = done.lines[2:]
     assert (missing["class"], missing["split"]) == ("green", "val")
     assert unreadable["path"].endswith("bad.jpg")
@@ -125,26 +117,26 @@ def test_models_lists_the_presets(cli):
 
 @pytest.mark.parametrize(
     ("preset", "changes"),
-    [
-        ("vit_micro", {}),
-        ("vit_micro", {"pool": "token"}),
-        ("vit_micro", {"pool": "attention"}),
-        ("swin_micro", {}),
-    ],
+    [("vit_micro", {}), ("vit_micro", {"pool": "token"}), ("vit_micro", {"pool": "attention"}), ("swin_micro", {})],
 )
 def test_attention_maps_of_each_kind_of_model(preset, changes, cli, colours, tmp_path):
     model = scrambled(vmt.create(preset, image_size=(40, 56), **changes), 0.2)
     for view, count in (("rollout", 1), ("layers", 4), ("heads", 2)):
         maps = heat_maps(model, noise(0), view)
         assert [each.heat.sum().item() for each in maps] == pytest.approx([1] * count)
-        assert all(
-            each.heat.shape[0] * 56 == each.heat.shape[1] * 40 and each.heat.std() > 0 for each in maps
-        )
+        assert all(each.heat.shape[0] * 56 == each.heat.shape[1] * 40 and each.heat.std() > 0 for each in maps)
     vmt.save(model, tmp_path)
-    assert (
-        cli("attention", colours / "red/0.png", "--model", tmp_path, "--out", tmp_path / "a.png").status == 0
-    )
+    assert cli("attention", colours / "red/0.png", "--model", tmp_path, "--out", tmp_path / "a.png").status == 0
     Image.open(tmp_path / "a.png").verify()
+
+
+@pytest.mark.parametrize("preset", ["vit_micro", "swin_micro"])
+def test_relevance_depends_on_the_label(preset):
+    model, pixels = scrambled(vmt.create(preset, num_classes=3), 0.2), torch.randn(1, 3, 40, 56)
+    first, second = (label_relevance(model, pixels, label) for label in (0, 1))
+    assert first.sum().item() == pytest.approx(1)
+    assert first.shape[0] * 56 == first.shape[1] * 40
+    assert gap(first, second) > 0.05
 
 
 def test_a_map_is_the_class_tokens_attention_as_transformers_gives_it(tmp_path):
@@ -160,14 +152,11 @@ def test_a_map_is_the_class_tokens_attention_as_transformers_gives_it(tmp_path):
     assert gap(heat_maps(ours, noise(0), "heads")[1].heat.flatten(), expected / expected.sum()) < 1e-4
 
 
-def test_zero_shot_is_a_softmax_over_mean_prompts_and_saves_as_a_classifier(
-    clip_folder, cli, colours, tmp_path
-):
+def test_zero_shot_is_a_softmax_over_mean_prompts_and_saves_as_a_classifier(clip_folder, cli, colours, tmp_path):
     model, picture = vmt.load(clip_folder), colours / "red/0.png"
     labels, templates = ["red", "{odd}", "blue"], ["a {}", "{} thing"]
     texts = [
-        model.encode_text(model.processor.texts([form.format(label) for form in templates])).mean(0)
-        for label in labels
+        model.encode_text(model.processor.texts([form.format(label) for form in templates])).mean(0) for label in labels
     ]
     image = model.encode_image(model.processor.images([picture]))
     expected = model.logits(image, torch.nn.functional.normalize(torch.stack(texts))).softmax(1)[0].tolist()
@@ -195,9 +184,7 @@ def test_zero_shot_is_a_softmax_over_mean_prompts_and_saves_as_a_classifier(
 
 def test_a_threshold_drops_labels_down_to_none(clip_folder, tmp_path):
     def labels(**options):
-        classifier = vmt.ZeroShotClassifier(
-            ["red", "green", "blue"], clip_folder, multi_label=True, **options
-        )
+        classifier = vmt.ZeroShotClassifier(["red", "green", "blue"], clip_folder, multi_label=True, **options)
         classifier.save(tmp_path)
         assert vmt.Classifier(tmp_path)(noise(0)) == classifier(noise(0))
         return classifier(noise(0))[0].labels

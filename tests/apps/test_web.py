@@ -61,9 +61,7 @@ def page(url):
         page, faults = playwright.chromium.launch(executable_path=chromium).new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on(
-            "request", lambda asked: asked.url.startswith((url, "blob:", "data:")) or faults.append(asked.url)
-        )
+        page.on("request", lambda asked: asked.url.startswith((url, "blob:", "data:")) or faults.append(asked.url))
         page.goto(url)
         yield page
         assert not faults
@@ -121,9 +119,9 @@ def test_sixteen_clients_each_get_their_own_answers(index, client):
     def visit(number):
         body = (index.folder / pictures[number].path).read_bytes()
         for _ in range(3):
-            assert [
-                hit["id"] for hit in client.get(f"/search?q=thing {number}&top=5").json()["hits"]
-            ] == expected[number]
+            assert [hit["id"] for hit in client.get(f"/search?q=thing {number}&top=5").json()["hits"]] == expected[
+                number
+            ]
             assert client.post("/search", content=body).json()["hits"][0]["id"] == pictures[number].id
             labels = client.post(f"/zero-shot?label=a{number}&label=b", content=body).json()["labels"]
             assert {each["label"] for each in labels} == {f"a{number}", "b"}
@@ -165,7 +163,7 @@ def test_searching_and_viewing_by_keyboard(page, index):
 
 def test_dropping_a_photo_and_errors(page, index):
     def drop(content):
-        make = "bytes => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(bytes)], 'x')); return t }"
+        make = "b => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(b)], 'x')); return t }"
         page.dispatch_event("body", "drop", {"dataTransfer": page.evaluate_handle(make, list(content))})
 
     picture = index.folder.parent / "colours/blue/7.png"
@@ -182,9 +180,7 @@ def test_the_zero_shot_tab(page, awkward, clip_folder):
     page.click("#classify-tab")
     page.fill("#labels", f"red, blue, {TRAP}")
     page.set_input_files("#file", awkward.folder / "phone.HEIC")
-    (result,) = vmt.ZeroShotClassifier(["red", "blue", TRAP], clip_folder, mode="exact")(
-        awkward.folder / "phone.HEIC"
-    )
+    (result,) = vmt.ZeroShotClassifier(["red", "blue", TRAP], clip_folder, mode="exact")(awkward.folder / "phone.HEIC")
     expect(page.locator("#scores .name")).to_have_text([each.label for each in result.labels])
     expect(page.locator("#attention img")).to_be_visible()
 

@@ -14,9 +14,7 @@ from vmt.data.pictures import LabelledPictures
 
 
 def batches(labelled, workers=0, start=0, **augmentation):
-    source = LabelledPictures(
-        labelled, vmt.create("vit_micro").processor, Augmenter(Augmentation(**augmentation))
-    )
+    source = LabelledPictures(labelled, vmt.create("vit_micro").processor, Augmenter(Augmentation(**augmentation)))
     data = Data(source, source, 4)
     return list(data.training(0, start, 2 * data.steps_per_epoch, workers))
 
@@ -33,8 +31,7 @@ def test_draws_depend_on_seed_epoch_and_index_alone(tmp_path):
     every = {"randaugment": 9, "erase": 0.5, "albumentations": pipeline(tmp_path / "p.json", "GaussNoise")}
     labelled = read_labelled(tmp_path / "d")
     alone, shared, late = (
-        torch.cat([batch["pixels"] for batch in batches(labelled, *how, **every)])
-        for how in ((0, 0), (2, 0), (0, 3))
+        torch.cat([batch["pixels"] for batch in batches(labelled, *how, **every)]) for how in ((0, 0), (2, 0), (0, 3))
     )
     assert torch.equal(alone, shared)
     assert torch.equal(alone[12:], late)
@@ -65,31 +62,22 @@ def test_an_unreadable_picture_is_reported_once_and_never_replaced(tmp_path, cap
 
 def test_balancing_repeats_rare_classes_and_pictures_grow():
     labelled = Labelled.from_pairs((str(index), "rare" if index < 4 else "usual") for index in range(104))
-    source = LabelledPictures(
-        labelled, vmt.create("vit_ti16", depth=1).processor, balance=True, start_size=0.5
-    )
+    source = LabelledPictures(labelled, vmt.create("vit_ti16", depth=1).processor, balance=True, start_size=0.5)
     assert (source.class_shares() * len(source)).round().tolist() == [20, 100]
     assert [source.size_at(progress)[0] for progress in (0, 0.4, 0.75, 1)] == [96, 160, 224, 224]
 
 
 def caption_pairs(data):
-    return [
-        (data.paths[picture].rpartition("/")[2], data.captions[caption])
-        for picture, caption in data.pairs.numpy()
-    ]
+    return [(data.paths[picture].rpartition("/")[2], data.captions[caption]) for picture, caption in data.pairs.numpy()]
 
 
 def test_captions_stay_the_text_that_they_are(tmp_path, caplog):
-    rows = (
-        'Image;Caption\r\na.jpg;NA\r\nb.jpg;null\r\na.jpg;007\r\nc.jpg;\r\nb.jpg;"say ""hi"";\r\nthen go"\r\n'
-    )
+    rows = 'Image;Caption\r\na.jpg;NA\r\nb.jpg;null\r\na.jpg;007\r\nc.jpg;\r\nb.jpg;"say ""hi"";\r\nthen go"\r\n'
     (tmp_path / "t.csv").write_bytes(rows.encode("utf-8-sig"))
     found = caption_pairs(read_captioned(tmp_path / "t.csv"))
     assert found == [("a.jpg", "NA"), ("a.jpg", "007"), ("b.jpg", "null"), ("b.jpg", 'say "hi";\nthen go')]
     assert "empty or missing caption: line 5" in caplog.text
-    (tmp_path / "t.tsv").write_text(
-        'image\tcaption\na.jpg\t"Stop" it says\nb.jpg\t" half a quote\nc.jpg\tfine\n'
-    )
+    (tmp_path / "t.tsv").write_text('image\tcaption\na.jpg\t"Stop" it says\nb.jpg\t" half a quote\nc.jpg\tfine\n')
     assert [text for _, text in caption_pairs(read_captioned(tmp_path / "t.tsv"))] == [
         '"Stop" it says',
         '" half a quote',

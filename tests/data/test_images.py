@@ -16,9 +16,7 @@ from vmt.data.walk import walk
 
 def test_each_picture_is_what_a_viewer_shows(awkward):
     wrong = [
-        name
-        for name, shown in awkward.shown.items()
-        if not looks_like(vmt.read_image(awkward.folder / name), shown)
+        name for name, shown in awkward.shown.items() if not looks_like(vmt.read_image(awkward.folder / name), shown)
     ]
     assert not wrong
 
@@ -38,11 +36,7 @@ def test_training_sees_what_prediction_sees(awkward):
 
 def test_an_unreadable_file_is_named(awkward, tmp_path):
     os.mkfifo(tmp_path / "pipe.jpg")
-    for path in (
-        *(awkward.folder / name for name in awkward.broken),
-        tmp_path / "gone.jpg",
-        tmp_path / "pipe.jpg",
-    ):
+    for path in (*(awkward.folder / name for name in awkward.broken), tmp_path / "gone.jpg", tmp_path / "pipe.jpg"):
         with pytest.raises(vmt.VmtError, match=path.name):
             vmt.read_image(path)
 
@@ -80,9 +74,7 @@ def test_200_megapixels_are_read(tmp_path):
 @pytest.mark.parametrize("side", [18_000, 90_000])
 def test_above_the_limit_a_picture_is_refused_by_its_header(side):
     def chunk(kind, content):
-        return (
-            struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-        )
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
 
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
     with pytest.raises(vmt.VmtError, match="300 megapixels"):

@@ -14,6 +14,7 @@ from vmt.data.tables import read_lines
 CLEAN = "path,label\nin/a.png,café\nin/b.png,NA\nin/c.png,007\n"
 FORMS = {
     "clean": CLEAN.encode(),
+    "accents apart": CLEAN.replace("é", "e\u0301\xa0").encode(),
     "semicolons": CLEAN.replace(",", ";").encode(),
     "tabs": CLEAN.replace(",", "\t").encode(),
     "bom": CLEAN.encode("utf-8-sig"),
@@ -117,9 +118,7 @@ def test_copies_are_never_held_out_and_given_ones_are_reported(tmp_path, caplog)
     for index in range(10):
         shutil.copy(tmp_path / f"d/a/{index}.png", tmp_path / f"d/a/copy{index}.png")
     splits = labelled_splits(tmp_path / "d", None, 0)
-    train, val = (
-        {(tmp_path / path).read_bytes() for path in each.inputs} for each in (splits.train, splits.val)
-    )
+    train, val = ({(tmp_path / path).read_bytes() for path in each.inputs} for each in (splits.train, splits.val))
     assert val and not train & val
     shutil.copytree(tmp_path / "d/b", tmp_path / "v/b")
     labelled_splits(tmp_path / "d", tmp_path / "v", 0)
@@ -141,18 +140,13 @@ def test_imagenet_as_distributed(table, tmp_path):
         synsets = np.array([(1, "n02119789"), (449, "n01440764")], [("ILSVRC2012_ID", "O"), ("WNID", "O")])
         scipy.io.savemat(data / "meta.mat", {"synsets": synsets})
     elif table == "plain":
-        (tmp_path / "val.csv").write_text(
-            f"file,label\n{names[0]}.JPEG,n02119789\n{names[1]}.JPEG,n01440764\n"
-        )
+        (tmp_path / "val.csv").write_text(f"file,label\n{names[0]}.JPEG,n02119789\n{names[1]}.JPEG,n01440764\n")
     else:
         with pytest.raises(VmtError, match="LOC_val_solution.csv"):
             labelled_splits(tmp_path, None, 0)
         return
     val = labelled_splits(tmp_path, None, 0).val
-    assert [val.names[label] for label in val.labels[:, 0]] == [
-        "kit fox, Vulpes macrotis",
-        "tench, Tinca tinca",
-    ]
+    assert [val.names[label] for label in val.labels[:, 0]] == ["kit fox, Vulpes macrotis", "tench, Tinca tinca"]
 
 
 MANY_FILES = """

@@ -127,14 +127,8 @@ def test_a_folder_keeps_weights_preprocessing_and_labels(preset, tmp_path):
     vmt.save(vmt.load(tmp_path), tmp_path)  # over the very file that is mapped
     loaded = vmt.load(tmp_path)
     assert not loaded.training
-    assert (loaded.config, loaded.card.image, loaded.card.label_ids) == (
-        model.config,
-        image,
-        ["bird", "machine"],
-    )
-    assert torch.equal(
-        loaded(loaded.processor.images(photos())), model.eval()(model.processor.images(photos()))
-    )
+    assert (loaded.config, loaded.card.image, loaded.card.label_ids) == (model.config, image, ["bird", "machine"])
+    assert torch.equal(loaded(loaded.processor.images(photos())), model.eval()(model.processor.images(photos())))
 
 
 def test_a_failed_save_leaves_the_old_model(tmp_path, monkeypatch):
@@ -157,10 +151,6 @@ def test_damaged_newer_and_missing_folders_say_so(tmp_path):
     with pytest.raises(vmt.VmtError, match="model.safetensors is damaged"):
         vmt.load(tmp_path)
     edit(tmp_path / "card.json", format=99)
-    for source, message in (
-        (tmp_path, "upgrade vmt"),
-        (tmp_path / "no", "neither a folder"),
-        ("vit_s16", "preset"),
-    ):
+    for source, message in ((tmp_path, "upgrade vmt"), (tmp_path / "no", "neither a folder"), ("vit_s16", "preset")):
         with pytest.raises(vmt.VmtError, match=message):
             vmt.load(source)

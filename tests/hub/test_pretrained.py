@@ -13,14 +13,7 @@ pytestmark = pytest.mark.hub
 
 TEXTS = [
     *("a photo of a cat.", "", "  Ünïcödé   CAFÉ\tnaïve\n", "cafe\u0301 ﬁsh “quoted” it’s", "🐶 in the ❄️ 雪"),
-    *(
-        "fish &amp; chips &amp;lt;3",
-        "a/b <c> d_e 3.14 don't!",
-        "cafÃ© ΟΔΟΣ",
-        "word " * 200,
-        "!!!",
-        "x\xa0y\u200bz",
-    ),
+    *("fish &amp; chips &amp;lt;3", "a/b <c> d_e 3.14 don't!", "cafÃ© ΟΔΟΣ", "word " * 200, "!!!", "x\xa0y\u200bz"),
 ]
 
 
@@ -68,10 +61,7 @@ def check_towers(ours, pixels, ids, images, texts):
 def test_open_clips_clip(caplog):
     theirs, _, prepare = open_clip.create_model_and_transforms(f"hf-hub:{CLIP_B32}")
     pixels, ids = torch.stack([prepare(photo) for photo in photos()]), open_clip.tokenize(TEXTS)
-    images, texts = (
-        theirs.eval().encode_image(pixels, normalize=True),
-        theirs.encode_text(ids, normalize=True),
-    )
+    images, texts = (theirs.eval().encode_image(pixels, normalize=True), theirs.encode_text(ids, normalize=True))
     ours = vmt.load(CLIP_B32)
     check_towers(ours, pixels, ids, images, texts)
     assert "cut to the model's 77 tokens" in caplog.text

@@ -14,10 +14,7 @@ PROMPTS = [
     "Hello",
     "summarize: The river rose two metres overnight, and the town closed its schools. Café owners left. 🌊",
 ]
-STORY = (
-    PROMPTS[2].removeprefix("summarize: ")
-    + " Engineers expect the water to fall again by the end of the week."
-)
+STORY = PROMPTS[2].removeprefix("summarize: ") + " Engineers expect the water to fall again by the end of the week."
 
 
 @pytest.fixture(autouse=True)
@@ -54,10 +51,7 @@ def test_logits_and_searches(name):
         assert gap(model(inputs.input_ids, *target)[counted], expected[counted]) < 1e-4
 
     tokenizer.padding_side = "left" if causal else "right"
-    generator, greedy = (
-        vmt.Generator(ours, "exact"),
-        their_texts(theirs, tokenizer, PROMPTS, max_new_tokens=24),
-    )
+    generator, greedy = (vmt.Generator(ours, "exact"), their_texts(theirs, tokenizer, PROMPTS, max_new_tokens=24))
     assert generator(PROMPTS, max_tokens=24) == greedy
     assert ["".join(generator.stream(prompt, 24)) for prompt in PROMPTS] == greedy
     searched = their_texts(theirs, tokenizer, PROMPTS, max_new_tokens=24, num_beams=4, length_penalty=1.5)
@@ -70,15 +64,10 @@ def test_bart_with_the_settings_that_it_asks_for():
     theirs, tokenizer = reference(name, "Seq2SeqLM")
     ours, inputs = vmt.load(name), tokenizer(texts, return_tensors="pt", padding=True)
     target = inputs.input_ids[:, :6]
-    assert (
-        gap(ours(ours.processor.texts(texts), target), theirs(**inputs, decoder_input_ids=target).logits)
-        < 1e-4
-    )
+    assert gap(ours(ours.processor.texts(texts), target), theirs(**inputs, decoder_input_ids=target).logits) < 1e-4
     generator = vmt.Generator(ours, "exact")
     assert generator(texts[:1]) == their_texts(theirs, tokenizer, texts[:1])
-    assert generator(texts, beams=1, max_tokens=60) == their_texts(
-        theirs, tokenizer, texts, num_beams=1, max_length=61
-    )
+    assert generator(texts, beams=1, max_tokens=60) == their_texts(theirs, tokenizer, texts, num_beams=1, max_length=61)
 
 
 @pytest.mark.hub
@@ -105,9 +94,7 @@ def test_encoders(name, kind):
 def test_fast_modes_pick_the_same_next_token(name, mode, promise, real_data, monkeypatch):
     monkeypatch.setenv("VMT_PRECISION", "bf16")
     model = vmt.load(name)
-    english, german = (
-        (real_data / f"multi30k/val.{side}").read_text().split("\n")[:32] for side in ("en", "de")
-    )
+    english, german = ((real_data / f"multi30k/val.{side}").read_text().split("\n")[:32] for side in ("en", "de"))
     inputs = [model.processor.texts(english)]
     if "t5" in name:
         inputs = [
@@ -120,12 +107,7 @@ def test_fast_modes_pick_the_same_next_token(name, mode, promise, real_data, mon
 
 def test_a_bert_classifier(tmp_path):
     config = transformers.BertConfig(
-        hidden_size=32,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        intermediate_size=40,
-        vocab_size=50,
-        num_labels=3,
+        hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=40, vocab_size=50, num_labels=3
     )
     theirs, ids = scrambled(transformers.BertForSequenceClassification(config)), torch.randint(1, 50, (2, 9))
     theirs.save_pretrained(tmp_path)
@@ -149,20 +131,12 @@ def test_t5_as_transformers_saves_it_now_and_never_in_fp16(tied, tmp_path, monke
 def test_searches_equal_transformers_on_random_models(beams, early, seed, tmp_path):
     """With 12 tokens, texts end at all lengths, and the rules against repeating bite."""
     torch.manual_seed(seed)
-    config = transformers.GPT2Config(
-        vocab_size=12, n_embd=16, n_layer=2, n_head=2, eos_token_id=1, bos_token_id=1
-    )
+    config = transformers.GPT2Config(vocab_size=12, n_embd=16, n_layer=2, n_head=2, eos_token_id=1, bos_token_id=1)
     theirs = scrambled(transformers.GPT2LMHeadModel(config), 0.4)
     theirs.save_pretrained(tmp_path)
     prompts = [torch.randint(2, 12, (length,)).tolist() for length in (1, 5, 3, 8, 2, 2)]
     rules = Generation(
-        (1,),
-        min_tokens=2,
-        max_tokens=14,
-        no_repeat=2,
-        repetition_penalty=1.2,
-        beams=beams,
-        early_stopping=early,
+        (1,), min_tokens=2, max_tokens=14, no_repeat=2, repetition_penalty=1.2, beams=beams, early_stopping=early
     )
     options = {
         "min_new_tokens": 2,
@@ -172,7 +146,6 @@ def test_searches_equal_transformers_on_random_models(beams, early, seed, tmp_pa
         "num_beams": beams,
     }
     expected = [
-        theirs.generate(torch.tensor([ids]), early_stopping=early, **options)[0, len(ids) :].tolist()
-        for ids in prompts
+        theirs.generate(torch.tensor([ids]), early_stopping=early, **options)[0, len(ids) :].tolist() for ids in prompts
     ]
     assert generate(vmt.load(tmp_path), prompts, rules) == expected

@@ -12,10 +12,7 @@ from vmt.infer.streams import map_pictures
 MODELS = [
     ("vit_micro", {}),
     ("vit_micro", {"pool": "token", "layer_scale": 0.5, "activation": "quick_gelu", "positions": "rotary"}),
-    (
-        "vit_micro",
-        {"pool": "attention", "activation": "gelu_tanh", "post_norm": True, "positions": "relative"},
-    ),
+    ("vit_micro", {"pool": "attention", "activation": "gelu_tanh", "post_norm": True, "positions": "relative"}),
     ("vit_micro", {"gated_mlp": True, "activation": "quick_gelu", "bias": False, "norm": "rms"}),
     ("swin_micro", {"activation": "relu"}),
 ]
@@ -41,6 +38,8 @@ def test_an_optimized_model_has_the_same_methods_but_is_not_saved(tmp_path):
     model = tiny_clip()
     fast, ids = vmt.optimize(model, "exact"), model.processor.texts(["red", "a blue thing"])
     assert gap(fast.encode_text(fast.processor.texts(["red", "a blue thing"])), model.encode_text(ids)) < 1e-4
+    plain, packed = (vmt.ZeroShotClassifier(["red", "blue"], each, mode="exact")(noise(0)) for each in (model, fast))
+    assert packed[0].labels[0].score == pytest.approx(plain[0].labels[0].score, rel=1e-4)
     with pytest.raises(vmt.VmtError, match="optimized"):
         vmt.save(fast, tmp_path)
     with pytest.raises(vmt.VmtError, match="unknown mode"):
@@ -51,9 +50,7 @@ def test_streams_read_only_a_little_ahead_and_leave_the_thread_count():
     taken, threads = count(), torch.get_num_threads()
     endless = (noise(next(taken)) for _ in count())
     processor = vmt.create("vit_micro").processor
-    outcomes = map_pictures(
-        lambda pixels: pixels.flatten(1), endless, processor, torch.device("cpu"), quick=False
-    )
+    outcomes = map_pictures(lambda pixels: pixels.flatten(1), endless, processor, torch.device("cpu"), quick=False)
     for index in range(200):
         assert torch.equal(next(outcomes)[1], processor.images([noise(index)]).flatten())
     assert next(taken) < 200 + 8 * 18

@@ -9,15 +9,7 @@ from vmt.nn.context import Context
 from vmt.nn.kernels import Plain
 
 CAUSAL = ["fused", "longformer", "bigbird", "transformer_xl", "performer"]
-SMALL = {
-    "width": 32,
-    "depth": 2,
-    "vocabulary": 50,
-    "length": 400,
-    "span": 8,
-    "global_tokens": 2,
-    "dropout": 0.0,
-}
+SMALL = {"width": 32, "depth": 2, "vocabulary": 50, "length": 400, "span": 8, "global_tokens": 2, "dropout": 0.0}
 
 
 def heads(tokens, width=8):
@@ -35,9 +27,7 @@ def pattern(name, tokens, causal):
     def sees(query, key):
         if name == "segments":
             return query // 4 - key // 4 in (0, 1)
-        near = (
-            abs(query - key) <= 4 if name == "window" else key // 4 in kernel.neighbours(query // 4, causal)
-        )
+        near = abs(query - key) <= 4 if name == "window" else key // 4 in kernel.neighbours(query // 4, causal)
         return near or min(query, key) < 2
 
     return kernel, torch.tensor([[sees(query, key) for key in range(tokens)] for query in range(tokens)])
@@ -95,9 +85,7 @@ def test_an_encoder_ignores_padding_trains_and_is_saved(kernel, tmp_path):
     model, ids = scrambled(vmt.create("bert_tiny", kernel=kernel, **SMALL)), torch.randint(1, 50, (2, 70))
     alone = model(ids)
     for before, after in ((0, 90), (11, 3)):
-        assert (
-            gap(model(torch.nn.functional.pad(ids, (before, after)))[:, before : before + 70], alone) < 1e-4
-        )
+        assert gap(model(torch.nn.functional.pad(ids, (before, after)))[:, before : before + 70], alone) < 1e-4
     with torch.autocast("cpu", torch.bfloat16):
         model(ids).float().square().mean().backward()
     assert all(each.grad.isfinite().all() for each in model.parameters())
@@ -120,8 +108,7 @@ def test_more_features_give_less_error(causal):
 
     def error(count):
         return sum(
-            (long.RandomFeatures(0.25, count, 16)(*inputs) - Plain(0.25)(*inputs)).abs().mean()
-            for _ in range(4)
+            (long.RandomFeatures(0.25, count, 16)(*inputs) - Plain(0.25)(*inputs)).abs().mean() for _ in range(4)
         )
 
     few, more, many = map(error, (16, 256, 4096))

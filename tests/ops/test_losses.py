@@ -16,13 +16,9 @@ def test_token_loss_equals_torchs(smoothing, low):
     targets = torch.randint(20_000, (700,)).masked_fill(torch.rand(700) < 0.2, -1)
     with torch.autocast("cpu", torch.bfloat16, enabled=low):
         ours = token_loss(*inputs, targets, smoothing)
-    expected = F.cross_entropy(
-        F.linear(*inputs), targets, ignore_index=-1, reduction="sum", label_smoothing=smoothing
-    )
+    expected = F.cross_entropy(F.linear(*inputs), targets, ignore_index=-1, reduction="sum", label_smoothing=smoothing)
     assert ours.item() == pytest.approx(expected.item(), rel=1e-3 if low else 1e-5)
-    for found, wanted in zip(
-        *(torch.autograd.grad(each * 3, inputs) for each in (ours, expected)), strict=True
-    ):
+    for found, wanted in zip(*(torch.autograd.grad(each * 3, inputs) for each in (ours, expected)), strict=True):
         assert gap(found, wanted) < (0.05 if low else 1e-4)
 
 

@@ -12,9 +12,7 @@ from vmt.ops.prefixes import pack_prefixes
 @pytest.mark.parametrize("positions", ["learned", "sinusoidal", "rotary", "relative"])
 @pytest.mark.parametrize("count", [1, 7, 300])
 def test_a_packed_batch_equals_each_text_alone(positions, count):
-    config = TextTowerConfig(
-        width=32, depth=2, heads=2, vocabulary=9, length=12, end_id=2, positions=positions
-    )
+    config = TextTowerConfig(width=32, depth=2, heads=2, vocabulary=9, length=12, end_id=2, positions=positions)
     tower, draws = scrambled(config.build()), random.Random(count)
     texts = [[1, *draws.choices([0, 3, 8], k=draws.randrange(11)), 2] for _ in range(count)]
     alone = [tower.stack(tower.tokens(torch.tensor([text])), Context(causal=True))[0, -1] for text in texts]

@@ -82,9 +82,7 @@ def test_random_draws_are_replayed():
 
 @pytest.fixture
 def captions(colours, tmp_path):
-    rows = [
-        f"{path},{form} {path.parent.name}" for path in sorted(colours.glob("*/*")) for form in ("a", "some")
-    ]
+    rows = [f"{path},{form} {path.parent.name}" for path in sorted(colours.glob("*/*")) for form in ("a", "some")]
     (tmp_path / "t.csv").write_text("\n".join(["image,caption", *rows]))
     return tmp_path / "t.csv"
 
@@ -95,9 +93,7 @@ def test_from_scratch_to_zero_shot(more, captions, colours, tmp_path):
     flags = f"--data {captions} --out {out} --model clip_micro --epochs 8 --batch-size 16 --workers 0 {more}"
     clip_contrastive.main(flags.split())
     names = ["red", "green", "blue"]
-    results = vmt.ZeroShotClassifier(names, out / "best", ["a {}"])(
-        [colours / name / "0.png" for name in names]
-    )
+    results = vmt.ZeroShotClassifier(names, out / "best", ["a {}"])([colours / name / "0.png" for name in names])
     assert [result.labels[0].label for result in results] == names
     assert len((out / "held-out.csv").read_text().split()) == 1 + 6  # pictures, not rows
 

@@ -21,9 +21,7 @@ from vmt.train.settings import parse
 
 
 def flags(data, out, more=""):
-    return (
-        f"--data {data} --out {out} --model vit_micro --batch-size 8 --device cpu --workers 0 {more}".split()
-    )
+    return f"--data {data} --out {out} --model vit_micro --batch-size 8 --device cpu --workers 0 {more}".split()
 
 
 def weights(out, name="last"):
@@ -36,9 +34,7 @@ def test_a_run_learns_and_leaves_its_files(colour_run, colours):
     assert max(line.get("val_top1", 0) for line in lines) == 1
     for name in ("curves.png", "confusion.png", "mistakes.png"):
         Image.open(colour_run / name).verify()
-    assert (colour_run / "classes.csv").read_text("utf-8-sig").splitlines()[
-        1
-    ] == "blue,blue,4,1.0000,1.0000,1.0000"
+    assert (colour_run / "classes.csv").read_text("utf-8-sig").splitlines()[1] == "blue,blue,4,1.0000,1.0000,1.0000"
     held_out = (colour_run / "held-out.csv").read_text("utf-8-sig").split()[1:]
     assert held_out == list(labelled_splits(colours, None, 0).val.inputs)
     assert list((colour_run / "tensorboard").iterdir())
@@ -46,24 +42,14 @@ def test_a_run_learns_and_leaves_its_files(colour_run, colours):
 
 
 def test_killed_and_stopped_runs_end_with_the_same_weights(colours, tmp_path):
-    every = (
-        "--epochs 12 --save-every 1 --randaugment 9 --mixup 0.5 --cutmix 1 --drop-path 0.2 --set dropout=0.1"
-    )
+    every = "--epochs 12 --save-every 1 --randaugment 9 --mixup 0.5 --cutmix 1 --drop-path 0.2 --set dropout=0.1"
     vit_imagenet.main(flags(colours, tmp_path / "calm", every))
     out = tmp_path / "rough"
     command = [sys.executable, ROOT / "recipes/vit_imagenet.py", *flags(colours, out, f"{every} --workers 1")]
     # Saving takes most of these runs' time, so that is where a kill most likely lands.
-    for step, number in (
-        (8, signal.SIGKILL),
-        (21, signal.SIGTERM),
-        (33, signal.SIGINT),
-        (46, signal.SIGKILL),
-    ):
+    for step, number in ((8, signal.SIGKILL), (21, signal.SIGTERM), (33, signal.SIGINT), (46, signal.SIGKILL)):
         process = subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE, text=True)
-        while (
-            not (out / "metrics.jsonl").exists()
-            or f'"step": {step},' not in (out / "metrics.jsonl").read_text()
-        ):
+        while not (out / "metrics.jsonl").exists() or f'"step": {step},' not in (out / "metrics.jsonl").read_text():
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.005)
         os.killpg(process.pid, number)
@@ -85,10 +71,13 @@ def test_another_runs_folder_is_refused_untouched(tmp_path):
     before = {path: path.read_bytes() for path in out.rglob("*.*")}
     with pytest.raises(vmt.VmtError, match="lr was 0.001, is 0.002"):
         vit_imagenet.main(flags(data, out, "--epochs 1 --lr 0.002"))
+    data = data.rename(tmp_path / "moved")
     write_classes(data, red=6)
     with pytest.raises(vmt.VmtError, match="training data was"):
         vit_imagenet.main(flags(data, out, "--epochs 1 --lr 0.001"))
     assert {path: path.read_bytes() for path in out.rglob("*.*")} == before
+    (data / "red/5.png").unlink()
+    vit_imagenet.main(flags(data, out, "--epochs 1 --lr 0.001"))  # the same data in another place
     (out / "run.json").unlink()
     with pytest.raises(vmt.VmtError, match="of something else"):
         vit_imagenet.main(flags(data, out))
@@ -140,10 +129,7 @@ def test_each_precision_trains(precision, colours, tmp_path, monkeypatch):
 def test_accumulation_gives_the_whole_batchs_gradient(monkeypatch):
     monkeypatch.setenv("VMT_PRECISION", "fp32")
     model = scrambled(vmt.create("vit_micro", num_classes=3))
-    batch = {
-        "pixels": torch.randint(256, (7, 32, 32, 3), dtype=torch.uint8),
-        "labels": torch.randint(3, (7, 1)),
-    }
+    batch = {"pixels": torch.randint(256, (7, 32, 32, 3), dtype=torch.uint8), "labels": torch.randint(3, (7, 1))}
 
     def gradient(rows):
         model.zero_grad()
@@ -155,9 +141,7 @@ def test_accumulation_gives_the_whole_batchs_gradient(monkeypatch):
 
 def test_muon_steps_as_torchs_does():
     ours = scrambled(vmt.create("vit_micro", depth=1))
-    optimizer = make_optimizer(
-        ours, ClassifierSettings(optimizer="muon", lr=0.01, weight_decay=0.1, device="cpu")
-    )
+    optimizer = make_optimizer(ours, ClassifierSettings(optimizer="muon", lr=0.01, weight_decay=0.1, device="cpu"))
     weight = ours.stack.blocks[0]["mlp"].branch.up.weight
     start, copy = weight.detach().clone(), torch.nn.Parameter(weight.detach().clone())
     theirs = torch.optim.Muon([copy], lr=0.01, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
@@ -181,14 +165,7 @@ def test_rates_by_layer_and_by_step():
         model.stack.norm.weight,
         model.head.weight,
     ]
-    assert [found[each] for each in asked] == [
-        (0.125, 0),
-        (0.125, 0.05),
-        (0.25, 0.05),
-        (0.5, 0.05),
-        (1, 0),
-        (1, 0.05),
-    ]
+    assert [found[each] for each in asked] == [(0.125, 0), (0.125, 0.05), (0.25, 0.05), (0.5, 0.05), (1, 0), (1, 0.05)]
     assert [rate_share(step, 110, 10) for step in (0, 9, 60, 110)] == pytest.approx([0.1, 1, 0.5, 0])
 
 
@@ -197,13 +174,7 @@ def test_at_imagenets_scale_the_published_settings_hold(colours):
     huge = type(splits)(range(1_281_167), splits.val)
     config = parse(vit_imagenet.Config, ["--data", "imagenet"])
     assert suited_defaults(config, huge, "vit_micro") == {}
-    assert (config.epochs, config.batch_size, config.lr, config.warmup, config.mixup) == (
-        90,
-        1024,
-        1e-3,
-        10_000,
-        0.2,
-    )
+    assert (config.epochs, config.batch_size, config.lr, config.warmup, config.mixup) == (90, 1024, 1e-3, 10_000, 0.2)
 
 
 def test_a_rare_class_is_learned(tmp_path):
@@ -218,9 +189,7 @@ def test_several_labels_a_picture(more, colour_run, colours, tmp_path):
     tags = {"red": "warm;=bright", "green": "=bright", "blue": "cold"}
     rows = [f"{path},{tags[path.parent.name]}" for path in sorted(colours.glob("*/*"))]
     (tmp_path / "t.csv").write_text("\n".join(["path,label", *rows]))
-    vit_imagenet.main(
-        [*f"--data {tmp_path}/t.csv --out {tmp_path}/out --init {colour_run}/best".split(), *more]
-    )
+    vit_imagenet.main([*f"--data {tmp_path}/t.csv --out {tmp_path}/out --init {colour_run}/best".split(), *more])
     (result,) = vmt.Classifier(tmp_path / "out/best")(colours / "red/0.png")
     assert {each.label for each in result.labels if each.score > 0.5} == {"warm", "=bright"}
     assert "\n'=bright,'=bright," in (tmp_path / "out/classes.csv").read_text()
@@ -232,9 +201,7 @@ def test_a_probe_changes_only_the_head(classes, colour_run, tmp_path):
     vit_imagenet.main(f"--data {data} --out {tmp_path}/out --init {colour_run}/best --probe".split())
     before, after = (vmt.load(folder / "best") for folder in (colour_run, tmp_path / "out"))
     assert all(map(torch.equal, before.stack.parameters(), after.stack.parameters()))
-    assert [vmt.Classifier(after)(data / name / "0.png")[0].labels[0].label for name in classes] == list(
-        classes
-    )
+    assert [vmt.Classifier(after)(data / name / "0.png")[0].labels[0].label for name in classes] == list(classes)
 
 
 def test_swin_trains_by_its_recipe(colours, tmp_path):
@@ -272,9 +239,7 @@ def test_a_wrong_flag_gets_one_line(more, message, cli, colours, tmp_path):
 def test_24_layers_train_as_well_as_12(tmp_path):
     def final_loss(depth):
         plain = "--epochs 3 --optimizer adamw --lr 2e-3 --average 0 --smoothing 0"
-        vit_imagenet.main(
-            f"--out {tmp_path}/{depth} {plain} --set width=32 patch_size=16 depth={depth}".split()
-        )
+        vit_imagenet.main(f"--out {tmp_path}/{depth} {plain} --set width=32 patch_size=16 depth={depth}".split())
         lines = [line for line in history(tmp_path / str(depth)) if "loss" in line]
         assert not any(line["skipped"] for line in lines)
         return sum(line["loss"] for line in lines[-3:]) / 3

@@ -33,12 +33,8 @@ def translator(tmp_path_factory):
 
 def test_translation_learns_and_reports_what_sacrebleu_says(translator, cli):
     report = json.loads((translator / "run/bleu.json").read_text())["test"]["lowercased"]
-    written = cli(
-        "generate", "--input", translator / "test.en", "--model", translator / "run/best"
-    ).out.splitlines()
-    expected = sacrebleu.corpus_bleu(
-        written, [(translator / "test.de").read_text().split("\n")], lowercase=True
-    )
+    written = cli("generate", "--input", translator / "test.en", "--model", translator / "run/best").out.splitlines()
+    expected = sacrebleu.corpus_bleu(written, [(translator / "test.de").read_text().split("\n")], lowercase=True)
     assert report["score"] == pytest.approx(expected.score)
     assert report["score"] > 70
     assert "case:lc" in report["signature"]
@@ -55,14 +51,8 @@ def test_generate_keeps_lines_aligned_and_reports_long_input(translator, cli, tm
 
 
 def test_attention_of_text(translator, cli, tmp_path):
-    done = cli(
-        "attention", "one, two", "--model", translator / "run/best", "--out", tmp_path / "a.png", "--json"
-    )
-    assert [line["view"].partition(",")[0] for line in done.lines] == [
-        "encoder",
-        "decoder",
-        "cross-attention",
-    ]
+    done = cli("attention", "one, two", "--model", translator / "run/best", "--out", tmp_path / "a.png", "--json")
+    assert [line["view"].partition(",")[0] for line in done.lines] == ["encoder", "decoder", "cross-attention"]
     for line in done.lines:
         assert torch.tensor(line["heat"]).shape == (len(line["queries"]), len(line["keys"]))
         assert torch.allclose(torch.tensor(line["heat"]).sum(1), torch.tensor(1.0))
@@ -77,9 +67,7 @@ def test_batches_hold_a_number_of_tokens_and_the_papers_optimizer_is_offered(tra
     assert (config.optimizer, config.betas, config.eps) == ("adamw", (0.9, 0.98), 1e-9)
     for step in (1, 4000, 90_000):
         published = 512**-0.5 * min(step**-0.5, step * 4000**-1.5)
-        assert config.lr * rate_share(step - 1, 10**5, config.warmup, config.schedule) == pytest.approx(
-            published
-        )
+        assert config.lr * rate_share(step - 1, 10**5, config.warmup, config.schedule) == pytest.approx(published)
     _, data = translation_task(corpus, config)
     batches = list(data.training(0, 0, data.steps_per_epoch, 0))
     assert max(max(batch["source"].numel(), batch["target"].numel()) for batch in batches) <= 300
@@ -90,11 +78,7 @@ def test_parallel_lines_stay_paired(tmp_path, caplog):
     (tmp_path / "train.en").write_bytes("a\tb\r\nc\u2028d\r\n\r\ne\r\n\r\n".encode("utf-8-sig"))
     (tmp_path / "train.de").write_text("1\n2\n3\n4")
     pairs = find_parallel(tmp_path, "en", "de")["train"]
-    assert list(zip(pairs.sources, pairs.targets, strict=True)) == [
-        ("a\tb", "1"),
-        ("c\u2028d", "2"),
-        ("e", "4"),
-    ]
+    assert list(zip(pairs.sources, pairs.targets, strict=True)) == [("a\tb", "1"), ("c\u2028d", "2"), ("e", "4")]
     assert "one side is empty: line 3" in caplog.text
     (tmp_path / "train.de").write_text("1\n2\n3")
     with pytest.raises(vmt.VmtError, match="has 4 lines, but .* has 3"):
@@ -119,9 +103,7 @@ def test_a_long_text_is_tokenized_whole_and_each_token_is_scored_once():
     tokens = [token for part in tokenizer.encode_all(paragraphs(text)) for token in part]
     assert tokens == tokenizer.encode([text])[0]
     source = TextWindows(torch.tensor(tokens), 100, training=False)
-    targets = torch.cat(
-        [batch["targets"] for batch in vmt.data.batches.Data(source, source, 7).validation(7, 0)]
-    )
+    targets = torch.cat([batch["targets"] for batch in vmt.data.batches.Data(source, source, 7).validation(7, 0)])
     assert targets[targets >= 0].tolist() == tokens[1:]
 
 
@@ -134,15 +116,11 @@ def rhyme(tmp_path_factory):
 
 @pytest.mark.parametrize("kernel", ["fused", "longformer", "bigbird", "transformer_xl", "performer"])
 def test_a_causal_model_learns_a_text_with_each_kernel(kernel, rhyme, tmp_path):
-    language_model.main(
-        f"--data {rhyme} --out {tmp_path} --epochs 3 --length 32 --batch-size 4 --lr 8e-3 {SMALL} kernel={kernel} span=8".split()
-    )
+    flags = f"--epochs 3 --length 32 --batch-size 4 --lr 8e-3 {SMALL} kernel={kernel} span=8"
+    language_model.main(f"--data {rhyme} --out {tmp_path} {flags}".split())
     assert min(line.get("val_bits_per_character", 9) for line in history(tmp_path)) < 0.2
     generator = vmt.Generator(tmp_path / "best")
-    assert generator(["one fine day in the", "two old"], max_tokens=4) == [
-        " middle of the night",
-        " cats got up to",
-    ]
+    assert generator(["one fine day in the", "two old"], max_tokens=4) == [" middle of the night", " cats got up to"]
     hot = [generator(["one", "two old"], max_tokens=20, temperature=3, seed=seed) for seed in (1, 1, 2)]
     assert hot[0] == hot[1] != hot[2]
     assert hot[0][:1] == generator(["one"], max_tokens=20, temperature=3, seed=1)
@@ -150,20 +128,13 @@ def test_a_causal_model_learns_a_text_with_each_kernel(kernel, rhyme, tmp_path):
 
 @pytest.mark.parametrize("kernel", ["fused", "linformer"])
 def test_a_masked_model_learns_and_then_classifies(kernel, rhyme, cli, tmp_path):
-    language_model.main(
-        f"--data {rhyme} --out {tmp_path}/lm --masked --epochs 4 --length 32 --batch-size 8 {SMALL} kernel={kernel} span=8".split()
-    )
+    flags = f"--masked --epochs 4 --length 32 --batch-size 8 {SMALL} kernel={kernel} span=8"
+    language_model.main(f"--data {rhyme} --out {tmp_path}/lm {flags}".split())
     losses = [line["val_loss"] for line in history(tmp_path / "lm") if "val_loss" in line]
     assert losses[-1] < min(losses[0], 3)
-    rows = [
-        f"{word} {number};{label}"
-        for number in range(30)
-        for word, label in (("day", "light"), ("night", "dark"))
-    ]
+    rows = [f"{word} {number};{label}" for number in range(30) for word, label in (("day", "light"), ("night", "dark"))]
     (tmp_path / "t.csv").write_text("\n".join(["Text;Label", *rows]))
-    text_classification.main(
-        f"--data {tmp_path}/t.csv --init {tmp_path}/lm/best --out {tmp_path}/c --lr 3e-3".split()
-    )
+    text_classification.main(f"--data {tmp_path}/t.csv --init {tmp_path}/lm/best --out {tmp_path}/c --lr 3e-3".split())
     done = cli("classify", "night 5", "day " * 50, "day 7", "--model", tmp_path / "c/best", "--json")
     assert [line.get("labels", [{}])[0].get("label") for line in done.lines] == ["dark", None, "light"]
     assert (done.status, done.lines[0]["input"]) == (1, "night 5")

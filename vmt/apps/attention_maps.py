@@ -27,9 +27,7 @@ class HeatMap:
     """(rows, columns) over the part of the picture that the model sees; it sums to one."""
 
 
-def heat_maps(
-    model: Model, picture: Image.Image, view: str = "rollout", layer: int | None = None
-) -> list[HeatMap]:
+def heat_maps(model: Model, picture: Image.Image, view: str = "rollout", layer: int | None = None) -> list[HeatMap]:
     """`rollout` follows attention through all layers (Abnar and Zuidema 2020); the other views do not."""
     flow = attention_flow(image_tower(model), model.processor.images([picture]).to(model.device))
     depth = len(flow.layers)
@@ -37,9 +35,7 @@ def heat_maps(
     if view == "heads":
         number = layer or depth
         heads = range(flow.heads(number - 1))
-        return [
-            HeatMap(f"layer {number}, head {head + 1}", flow.of_layer(number - 1, head)) for head in heads
-        ]
+        return [HeatMap(f"layer {number}, head {head + 1}", flow.of_layer(number - 1, head)) for head in heads]
     if view == "layers" or layer:
         numbers = [layer] if layer else range(1, depth + 1)
         return [HeatMap(f"layer {number}", flow.of_layer(number - 1)) for number in numbers]
@@ -47,7 +43,7 @@ def heat_maps(
 
 
 def overlay(picture: Image.Image, processor: Processor, heat: Tensor) -> Image.Image:
-    """The heat over the picture. What the model's crop leaves out is grey."""
+    """The heat over the picture, coloured by rank. What the model's crop leaves out is grey."""
     from matplotlib import colormaps
 
     shown = scaled_to(picture, _SHOWN_SIDE)
@@ -58,8 +54,8 @@ def overlay(picture: Image.Image, processor: Processor, heat: Tensor) -> Image.I
     box = left, top, max(right, left + 1), max(bottom, top + 1)
     seen = shown.crop(box)
     # A few background tokens often draw far more than the rest, and would set the whole scale.
-    level = (heat - heat.min()) / (torch.quantile(heat, 0.98) - heat.min()).clamp(min=1e-9)
-    smooth = Image.fromarray(level.clamp(max=1).numpy()).resize(seen.size, Image.Resampling.BICUBIC)
+    ranks = torch.searchsorted(heat.flatten().sort().values, heat.contiguous()) / heat.numel()
+    smooth = Image.fromarray(ranks.pow(3).numpy()).resize(seen.size, Image.Resampling.BICUBIC)
     colours = Image.fromarray(colormaps["inferno"](np.asarray(smooth).clip(0, 1), bytes=True)[..., :3])
     canvas = shown.convert("L").point(lambda value: value // 3).convert("RGB")
     canvas.paste(Image.blend(seen, colours, 0.55), box)

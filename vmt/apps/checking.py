@@ -30,9 +30,7 @@ def class_findings(splits: dict[str, Labelled]) -> Iterator[Finding]:
     for split in sorted(splits, key=lambda name: name != "train"):
         data = splits[split]
         matches = match_classes(data.classes, ids, names)
-        for class_id, name, count, found in zip(
-            data.classes, data.names, data.counts(), matches, strict=True
-        ):
+        for class_id, name, count, found in zip(data.classes, data.names, data.counts(), matches, strict=True):
             if len(found) != 1:
                 found = [len(ids)]
                 ids, names, counts = [*ids, class_id], [*names, name], [*counts, dict.fromkeys(splits, 0)]
@@ -40,9 +38,7 @@ def class_findings(splits: dict[str, Labelled]) -> Iterator[Finding]:
     for class_id, name, count in zip(ids, names, counts, strict=True):
         yield {"kind": "class", "class": class_id, "name": name, "counts": count}
     for class_id, count in zip(ids, counts, strict=True):
-        yield from (
-            {"kind": "missing", "class": class_id, "split": each} for each in count if not count[each]
-        )
+        yield from ({"kind": "missing", "class": class_id, "split": each} for each in count if not count[each])
 
 
 def picture_findings(splits: dict[str, Strings]) -> Iterator[Finding]:
@@ -50,9 +46,7 @@ def picture_findings(splits: dict[str, Strings]) -> Iterator[Finding]:
     thumbnails = {}
     for split, paths in splits.items():
         thumbnails[split] = np.zeros((len(paths), 3 * _SIDE**2), np.uint8)
-        results = track(
-            ordered_map(_thumbnail, paths, core_count()), f"reading {split}", "pictures", len(paths)
-        )
+        results = track(ordered_map(_thumbnail, paths, core_count()), f"reading {split}", "pictures", len(paths))
         for index, result in enumerate(results):
             if isinstance(result, UnreadableFile):
                 yield {"kind": "unreadable", "path": result.path, "error": result.cause}
@@ -67,9 +61,7 @@ def picture_findings(splits: dict[str, Strings]) -> Iterator[Finding]:
 
 def _thumbnail(path: str) -> np.ndarray | UnreadableFile:
     try:
-        return np.asarray(
-            read_image(path, at_least=96).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-        ).ravel()
+        return np.asarray(read_image(path, at_least=96).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)).ravel()
     except UnreadableFile as error:
         return error
 

@@ -40,9 +40,7 @@ class Result:
 class Classifier:
     """Takes a model folder, a hub id or a loaded model. A model of text takes strings for pictures."""
 
-    def __init__(
-        self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
-    ) -> None:
+    def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
         self.card: Card = self.runner.model.card
         require(
@@ -71,18 +69,14 @@ class Classifier:
         ids, most = processor.require_tokenizer().encode(texts), processor.text.length
         fitting = [index for index, each in enumerate(ids) if len(each) <= most]
         found: dict[int, Tensor] = {}
-        for rows, logits in self.runner.over_texts(
-            self.runner.for_texts, Sequences(ids[index] for index in fitting)
-        ):
+        for rows, logits in self.runner.over_texts(self.runner.for_texts, Sequences(ids[index] for index in fitting)):
             found |= {fitting[row]: each for row, each in zip(rows.tolist(), logits, strict=True)}
 
         def too_long(index: int) -> UnreadableFile:
             cause = f"the text has {len(ids[index]):,} tokens, and the model takes {most:,}; split it"
             return UnreadableFile(f"{texts[index][:40]!r}…", cause)
 
-        return [
-            (text, found[index] if index in found else too_long(index)) for index, text in enumerate(texts)
-        ]
+        return [(text, found[index] if index in found else too_long(index)) for index, text in enumerate(texts)]
 
     def result(self, name: str, logits: Tensor | UnreadableFile, top: int) -> Result:
         if isinstance(logits, UnreadableFile):

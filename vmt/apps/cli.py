@@ -47,5 +47,5 @@ def dispatch(arguments: list[str]) -> int | None:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="surrogateescape")  # file names need not be valid text
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # file names need not be valid text
     run_program(lambda: dispatch(sys.argv[1:]))

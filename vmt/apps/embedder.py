@@ -17,9 +17,7 @@ DEFAULT_MODEL = "google/siglip-base-patch16-224"
 
 
 class Embedder:
-    def __init__(
-        self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
-    ) -> None:
+    def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
         self.width = self.runner.model.embedding_width
         require(self.width, f"{self.runner.name} writes text, and gives no embeddings")

@@ -34,9 +34,7 @@ def evaluate_classes(classifier: Classifier, data: Labelled) -> Evaluation:
     data = data.matched_to(card.label_ids, card.labels, "the model")
     best = torch.full((len(data), min(5, len(card.labels))), -1)
     every = torch.zeros(len(data), len(card.labels)) if card.multi_label and data.multi_label else None
-    for index, (_, row) in enumerate(
-        track(classifier.logits(data.inputs), "evaluating", "inputs", len(data))
-    ):
+    for index, (_, row) in enumerate(track(classifier.logits(data.inputs), "evaluating", "inputs", len(data))):
         if isinstance(row, UnreadableFile):
             log.warning(str(row))
             continue

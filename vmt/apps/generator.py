@@ -24,9 +24,7 @@ DEFAULT_MODEL = "google/flan-t5-small"
 class Generator:
     """An encoder-decoder gives its answer; a language model gives what follows the prompt."""
 
-    def __init__(
-        self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
-    ) -> None:
+    def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
         if not isinstance(self.runner.model, Writer):
             raise VmtError(f"{self.runner.name} does not write text")
@@ -35,11 +33,7 @@ class Generator:
         self.rules = self.model.card.generation or Generation()
 
     def __call__(
-        self,
-        texts: str | Sequence[str],
-        beams: int | None = None,
-        max_tokens: int | None = None,
-        **options: Any,
+        self, texts: str | Sequence[str], beams: int | None = None, max_tokens: int | None = None, **options: Any
     ) -> list[str]:
         """One text for each input, in order. What is not given is as the checkpoint asks.
 
@@ -83,9 +77,7 @@ class Generator:
 
     def _settings(self, **options: Any) -> tuple[Generation, Sampling | None, int]:
         given = {name: value for name, value in options.items() if value is not None}
-        random = {
-            name: given.pop(name) for name in ("temperature", "top_k", "top_p", "seed") if name in given
-        }
+        random = {name: given.pop(name) for name in ("temperature", "top_k", "top_p", "seed") if name in given}
         if random.get("temperature") == 0:  # the limit of sampling is the greedy choice
             random = {}
         require(not random or given.setdefault("beams", 1) == 1, "sampling cannot go with a beam search")
@@ -102,8 +94,6 @@ class Generator:
             if rules.max_tokens and any(
                 len(ids) < rules.max_tokens and ids[-1] not in rules.end_ids for ids in written
             ):
-                log.warning(
-                    f"a text stopped short of max_tokens, at the model's {self.model.config.length:,} tokens"
-                )
+                log.warning(f"a text stopped short of max_tokens, at the model's {self.model.config.length:,} tokens")
         elif cut := sum(ids[-1:] != [] and ids[-1] not in rules.end_ids for ids in written):
             log.warning(f"{cut:,} of {len(written):,} answers reached max_tokens before their end")

@@ -20,7 +20,9 @@ from vmt.apps.embedder import Embedder
 from vmt.base.errors import require, some
 from vmt.base.files import PathLike, cache_folder, replacing
 from vmt.data.imagenet import imagenet_ids
+from vmt.data.labelled import tidy_label
 from vmt.data.tables import read_lines
+from vmt.passes.linear import is_packed
 
 Labels = Sequence[str] | Mapping[str, str] | PathLike
 """Names; or names by id; or "imagenet"; or a file with a name, or an id, a tab and a name, on each line."""
@@ -49,7 +51,7 @@ def read_labels(labels: Labels) -> dict[str, str]:
     else:
         require(Path(labels).is_file(), f"{labels} is not a file of labels, a list of them, or 'imagenet'")
         lines = (line.strip().split("\t", 1) for line in read_lines(Path(labels)) if line.strip())
-        pairs = [(cells[0].strip(), cells[-1].strip()) for cells in lines]
+        pairs = [(tidy_label(cells[0]), tidy_label(cells[-1])) for cells in lines]
     require(pairs, "there are no labels")
     require(all(name.strip() for _, name in pairs), "a label is empty")
     repeated = [repr(label) for label, count in Counter(label for label, _ in pairs).items() if count > 1]
@@ -74,28 +76,22 @@ def label_embeddings(embedder: Embedder, names: list[str], templates: list[str])
     """(labels, width): the mean over each label's prompts, at unit length. It is cached on disk."""
     require(len(names) * len(templates) <= MOST_PROMPTS, f"labels times templates is above {MOST_PROMPTS:,}")
     runner = embedder.runner
-    key = json.dumps(
-        [
-            runner.fingerprint,
-            runner.model.config.to_json(),
-            runner.mode,
-            str(runner.precision),
-            names,
-            templates,
-        ]
-    )
-    path = cache_folder("labels") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npy"
+    if is_packed(runner.model):  # its weights cannot be hashed
+        return _encode(embedder, names, templates)
+    key = [runner.fingerprint, runner.model.config.to_json(), runner.mode, str(runner.precision), names, templates]
+    path = cache_folder("labels") / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.npy"
     with suppress(OSError, ValueError, EOFError):
         return torch.from_numpy(np.load(path))
-
-    # In order of their text, prompts that share a prefix fall in one batch.
-    prompts = sorted(
-        (template.replace("{}", name), row) for row, name in enumerate(names) for template in templates
-    )
-    owners, sums = torch.tensor([row for _, row in prompts]), torch.zeros(len(names), embedder.width)
-    for rows, vectors in embedder.text_batches([prompt for prompt, _ in prompts]):
-        sums.index_add_(0, owners[rows], vectors)
-    embeddings = F.normalize(sums, dim=1)
+    embeddings = _encode(embedder, names, templates)
     with suppress(OSError), replacing(path) as partial:  # a full cache should not cost the answer
         np.save(partial, embeddings.numpy())
     return embeddings
+
+
+def _encode(embedder: Embedder, names: list[str], templates: list[str]) -> Tensor:
+    # In order of their text, prompts that share a prefix fall in one batch.
+    prompts = sorted((template.replace("{}", name), row) for row, name in enumerate(names) for template in templates)
+    owners, sums = torch.tensor([row for _, row in prompts]), torch.zeros(len(names), embedder.width)
+    for rows, vectors in embedder.text_batches([prompt for prompt, _ in prompts]):
+        sums.index_add_(0, owners[rows], vectors)
+    return F.normalize(sums, dim=1)

@@ -61,18 +61,10 @@ class Runner:
 
     @cached_property
     def fingerprint(self) -> str:
-        require(
-            not is_packed(self.model), "give the model as it was loaded, and a mode, not an optimized one"
-        )
-        return (
-            remembered_fingerprint(self._files_state, self.model)
-            if self._files_state
-            else fingerprint(self.model)
-        )
+        require(not is_packed(self.model), "give the model as it was loaded, and a mode, not an optimized one")
+        return remembered_fingerprint(self._files_state, self.model) if self._files_state else fingerprint(self.model)
 
-    def over_texts(
-        self, function: Callable[[Tensor], Tensor], ids: Sequences
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    def over_texts(self, function: Callable[[Tensor], Tensor], ids: Sequences) -> Iterator[tuple[Tensor, Tensor]]:
         """Apply `function`, which takes padded ids, to batches: yields their indices and their rows."""
         processor, model = self.model.processor, self.model
         if isinstance(model, CLIP) and model.config.text.causal:  # it packs, and gains from shared prefixes
@@ -85,9 +77,7 @@ class Runner:
         room = _TOKENS_AT_ONCE * (1 if self.device.type == "cpu" else 16)
         batches = order.split((costs.cumsum(0) // room).unique(return_counts=True)[1].tolist())
         done = map_streams(
-            lambda rows: (rows, function(processor.pad(ids, rows).to(self.device)).cpu()),
-            batches,
-            self.device,
+            lambda rows: (rows, function(processor.pad(ids, rows).to(self.device)).cpu()), batches, self.device
         )
         return track(done, "encoding text", "batches", len(batches)) if len(batches) > 4 else done
 

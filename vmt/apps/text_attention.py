@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 
 import torch
@@ -32,17 +31,12 @@ def token_maps(model: Model, text: str, view: str = "rollout", layer: int | None
     """Self-attention; for an encoder-decoder, also that of its own answer, and the answer's cross-attention."""
     tokenizer = model.processor.require_tokenizer()
     sequences = [tokenizer.encode([text])[0]]
-    require(
-        0 < len(sequences[0]) <= _MOST_TOKENS,
-        f"a map shows 1 to {_MOST_TOKENS} tokens, not {len(sequences[0])}",
-    )
+    require(0 < len(sequences[0]) <= _MOST_TOKENS, f"a map shows 1 to {_MOST_TOKENS} tokens, not {len(sequences[0])}")
     answer: list[int] = []
     if isinstance(model, EncoderDecoder):
         (answer,) = write_all(model, sequences, model.card.generation or Generation())
         sequences.append([model.config.start_id, *answer[:-1]])
-    records = record_attention(
-        model, lambda run: run(*(torch.tensor([ids], device=model.device) for ids in sequences))
-    )
+    records = record_attention(model, lambda run: run(*(torch.tensor([ids], device=model.device) for ids in sequences)))
 
     def names(ids: list[int]) -> list[str]:
         return [tokenizer.parsed.decode([each], skip_special_tokens=False).strip() or "␣" for each in ids]
@@ -57,37 +51,29 @@ def token_maps(model: Model, text: str, view: str = "rollout", layer: int | None
     maps = []
     for kind, (stack, residual, queries, keys) in kinds.items():
         layers = [
-            each.weights[0].cpu()
-            for name, each in records.items()
-            if name.startswith(stack) and residual in name
+            each.weights[0].cpu() for name, each in records.items() if name.startswith(stack) and residual in name
         ]
-        for title, heat in _views(layers, view, layer, residual == ".cross.") if layers else ():
+        for title, heat in _views(layers, view, layer) if layers else ():
             maps.append(TokenMap(f"{kind}, {title}", queries, keys, heat))
     require(maps, "this model's attention kernel forms no weights to show")
     return maps
 
 
-def _views(layers: list[Tensor], view: str, layer: int | None, cross: bool) -> list[tuple[str, Tensor]]:
-    require(
-        layer is None or 1 <= layer <= len(layers), f"--layer must be from 1 to {len(layers)}, not {layer}"
-    )
+def _views(layers: list[Tensor], view: str, layer: int | None) -> list[tuple[str, Tensor]]:
+    require(layer is None or 1 <= layer <= len(layers), f"--layer must be from 1 to {len(layers)}, not {layer}")
     if view == "heads":
         number = layer or len(layers)
         return [(f"layer {number}, head {head}", heat) for head, heat in enumerate(layers[number - 1], 1)]
     means = [heads.mean(0) for heads in layers]
     if view == "layers" or layer:
         return [(f"layer {number}", heat) for number, heat in enumerate(means, 1) if layer in (None, number)]
-    if cross:
-        return [("mean of all layers", torch.stack(means).mean(0))]
-    mixed = [(heat + torch.eye(len(heat))) / 2 for heat in reversed(means)]
-    return [("rolled out", reduce(torch.matmul, mixed))]
+    # Rolled out, every row would end up on the few tokens that all attend to.
+    return [("mean of all layers", torch.stack(means).mean(0))]
 
 
 def draw(maps: list[TokenMap], out: Path) -> None:
     columns = min(len(maps), 3)
-    side = min(
-        1.8 + 0.17 * max(max(each.heat.shape) for each in maps), 40 / math.ceil(len(maps) / columns) ** 0.5
-    )
+    side = min(1.8 + 0.17 * max(max(each.heat.shape) for each in maps), 40 / math.ceil(len(maps) / columns) ** 0.5)
     with figure(out, math.ceil(len(maps) / columns), columns, (side, side)) as axes:
         for axis, each in zip(axes, maps, strict=False):
             axis.imshow(each.heat.numpy(), cmap="Blues", vmin=0)

@@ -55,9 +55,7 @@ class ZeroShotClassifier(Classifier):
         clip = two_tower_model(embedder)
         if threshold is None and (multi_label or allow_none):
             threshold = THRESHOLDS[clip.config.scoring]
-        require(
-            threshold is None or 0 < threshold < 1, f"the threshold must be between 0 and 1, not {threshold}"
-        )
+        require(threshold is None or 0 < threshold < 1, f"the threshold must be between 0 and 1, not {threshold}")
         head.describe(multi_label=multi_label or head.card.multi_label, threshold=threshold)
         super().__init__(head, mode, device)
 
@@ -75,10 +73,7 @@ def two_tower_model(embedder: Embedder) -> CLIP:
 
 @torch.no_grad()
 def zero_shot_model(
-    embedder: Embedder,
-    labels: dict[str, str],
-    templates: list[str] | None = None,
-    examples: Examples | None = None,
+    embedder: Embedder, labels: dict[str, str], templates: list[str] | None = None, examples: Examples | None = None
 ) -> Matcher:
     """The logits are the model's own, shifted so that their sigmoid tells how well a label fits."""
     clip = two_tower_model(embedder)
@@ -90,9 +85,7 @@ def zero_shot_model(
         pull, offset = _example_terms(embedder, labels, examples)
         weight = weight + pull
     model = clip.with_head(scale * weight, scale * offset + shift)
-    model.describe(
-        labels=list(labels.values()), label_ids=list(labels), multi_label=clip.logit_bias is not None
-    )
+    model.describe(labels=list(labels.values()), label_ids=list(labels), multi_label=clip.logit_bias is not None)
     return model
 
 
@@ -106,16 +99,11 @@ def _example_terms(embedder: Embedder, labels: dict[str, str], examples: Example
     vectors = embedder.images(data.inputs)
     members = multi_hot(data.labels, len(labels)) * vectors.any(1, keepdim=True)
     lacking = [repr(label) for label, count in zip(labels, members.sum(0), strict=True) if not count]
-    require(
-        not lacking,
-        f"with examples, each label needs one that can be read; there is none for {some(lacking)}",
-    )
+    require(not lacking, f"with examples, each label needs one that can be read; there is none for {some(lacking)}")
     return nearest_mean_terms(vectors, members)
 
 
-def nearest_mean_terms(
-    vectors: Tensor, members: Tensor, strength: float = _EXAMPLE_WEIGHT
-) -> tuple[Tensor, Tensor]:
+def nearest_mean_terms(vectors: Tensor, members: Tensor, strength: float = _EXAMPLE_WEIGHT) -> tuple[Tensor, Tensor]:
     """A weight and a bias that favour the nearest mean of examples, the more so with more of them.
 
     Pictures are all nearer to each other than to any text, so only their differences are used.

@@ -62,13 +62,8 @@ class Generation:
 
     def __post_init__(self) -> None:
         require(0 < self.beams <= 256, f"beams must be from 1 to 256, not {self.beams}")
-        require(
-            self.max_tokens is None or self.max_tokens > 0,
-            f"max_tokens must be positive, not {self.max_tokens}",
-        )
-        require(
-            self.repetition_penalty > 0, f"repetition_penalty must be positive, not {self.repetition_penalty}"
-        )
+        require(self.max_tokens is None or self.max_tokens > 0, f"max_tokens must be positive, not {self.max_tokens}")
+        require(self.repetition_penalty > 0, f"repetition_penalty must be positive, not {self.repetition_penalty}")
 
 
 @dataclass(frozen=True)

@@ -47,9 +47,7 @@ def cpu_has(feature: str) -> bool:
 
 
 def cpu_has_int8() -> bool:
-    return (
-        torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
-    )
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

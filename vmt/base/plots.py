@@ -19,18 +19,13 @@ def figure(path: Path, rows: int, columns: int, panel: tuple[float, float]) -> I
     from matplotlib.figure import Figure
 
     # Users' labels are text, even with dollar signs in them.
-    style: Any = {
-        "text.parse_math": False,
-        "font.size": 9,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-    }
+    style: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
     with rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        drawing = Figure((columns * panel[0], rows * panel[1]), dpi=110, layout="constrained")
+        drawing = Figure((columns * panel[0], rows * panel[1]), dpi=110, layout="compressed")
         yield list(drawing.subplots(rows, columns, squeeze=False).flat)
         with replacing(path) as partial:
-            drawing.savefig(partial)
+            drawing.savefig(partial, bbox_inches="tight")
 
 
 def short(text: str, width: int = 24) -> str:

@@ -68,13 +68,9 @@ class Augmenter:
         try:
             pixels = self._pipeline(image=np.array(image))["image"]
         except Exception as error:
-            raise VmtError(
-                f"{self.settings.albumentations} failed on a picture of {image.size}: {error}"
-            ) from None
+            raise VmtError(f"{self.settings.albumentations} failed on a picture of {image.size}: {error}") from None
         if not isinstance(pixels, np.ndarray) or pixels.dtype != np.uint8:
-            raise VmtError(
-                f"{self.settings.albumentations} must give 8-bit pictures: remove Normalize and ToTensor"
-            )
+            raise VmtError(f"{self.settings.albumentations} must give 8-bit pictures: remove Normalize and ToTensor")
         return Image.fromarray(pixels).convert("RGB")
 
 
@@ -103,9 +99,7 @@ def load_pipeline(path: Path) -> Any:
 
     with open_text(path) as file:
         try:
-            pipeline = albumentations.load(
-                file, data_format="json" if path.suffix.lower() == ".json" else "yaml"
-            )
+            pipeline = albumentations.load(file, data_format="json" if path.suffix.lower() == ".json" else "yaml")
         except Exception as error:
             raise VmtError(f"{path} is not a pipeline saved by albumentations: {error!r}") from None
     return albumentations.Compose([pipeline])

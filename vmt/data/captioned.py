@@ -18,17 +18,7 @@ from vmt.data.strings import Strings
 from vmt.data.tables import PATH_HEADERS, PathResolver, Table, read_lines
 from vmt.data.walk import walk
 
-CAPTION_HEADERS = (
-    "caption",
-    "captions",
-    "text",
-    "description",
-    "sentence",
-    "comment",
-    "title",
-    "alt",
-    "alttext",
-)
+CAPTION_HEADERS = ("caption", "captions", "text", "description", "sentence", "comment", "title", "alt", "alttext")
 
 
 @dataclass(frozen=True)
@@ -44,13 +34,10 @@ class Captioned:
         paths: dict[str, int] = {}
         captions: dict[str, int] = {}
         numbered = (
-            (paths.setdefault(path, len(paths)), captions.setdefault(caption, len(captions)))
-            for path, caption in pairs
+            (paths.setdefault(path, len(paths)), captions.setdefault(caption, len(captions))) for path, caption in pairs
         )
         table = np.fromiter(numbered, (np.int64, 2))
-        return cls(
-            Strings(paths), Strings(captions), torch.from_numpy(table[table[:, 0].argsort(kind="stable")])
-        )
+        return cls(Strings(paths), Strings(captions), torch.from_numpy(table[table[:, 0].argsort(kind="stable")]))
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -91,10 +78,7 @@ def read_captioned(data: Path) -> Captioned:
                 empty.append(place)
 
     found = Captioned.from_pairs(pairs())
-    require(
-        len(found),
-        f"{data} has no captions: give a table, COCO's JSON, or pictures with .txt files beside them",
-    )
+    require(len(found), f"{data} has no captions: give a table, COCO's JSON, or pictures with .txt files beside them")
     if empty:
         log.warning(f"{data}: left out for an empty or missing caption: {some(empty)}")
     return found
@@ -118,9 +102,7 @@ def _table_rows(path: Path) -> Iterator[Row]:
 def _coco_rows(path: Path) -> Iterator[Row]:
     content, split = read_json(path), path.stem.rpartition("_")[2]  # annotations/captions_val2017.json
     above = path.absolute().parent.parent
-    resolve = PathResolver(
-        path, [path.parent / split, above / split, above / "images" / split, above / "images"]
-    )
+    resolve = PathResolver(path, [path.parent / split, above / split, above / "images" / split, above / "images"])
     try:
         files = {image["id"]: resolve(image["file_name"]) for image in content["images"]}
         for number, note in enumerate(content["annotations"]):
@@ -142,13 +124,7 @@ def _sidecar_rows(folder: Path) -> Iterator[Row]:
 
 def captioned_digits(digits: Labelled) -> Captioned:
     words = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-    forms = (
-        "a handwritten {word}",
-        "the digit {digit}",
-        "a photo of a {word}.",
-        "{word}",
-        "number {digit} in ink",
-    )
+    forms = ("a handwritten {word}", "the digit {digit}", "a photo of a {word}.", "{word}", "number {digit} in ink")
     labelled = zip(digits.inputs, digits.labels[:, 0].tolist(), strict=True)
     return Captioned.from_pairs(
         (path, form.format(word=words[digit], digit=digit)) for path, digit in labelled for form in forms

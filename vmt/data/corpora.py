@@ -38,14 +38,9 @@ def find_parallel(data: Path, source: str, target: str) -> dict[str, Parallel]:
     if not data.is_dir():
         stem = str(data).removesuffix(f".{source}").removesuffix(f".{target}")
         return {"train": read_parallel(Path(f"{stem}.{source}"), Path(f"{stem}.{target}"))}
-    files = sorted(
-        path for path in data.iterdir() if path.suffix == f".{source}" and not is_litter(path.name)
-    )
+    files = sorted(path for path in data.iterdir() if path.suffix == f".{source}" and not is_litter(path.name))
     named = {SPLITS[name]: path for path in files if (name := path.name.lower().partition(".")[0]) in SPLITS}
-    require(
-        named or len(files) == 1,
-        f"{data} needs train.{source} and train.{target}; check --source and --target",
-    )
+    require(named or len(files) == 1, f"{data} needs train.{source} and train.{target}; check --source and --target")
     return {
         name: read_parallel(path, path.with_suffix(f".{target}"))
         for name, path in (named or {"train": files[0]}).items()
@@ -57,13 +52,8 @@ def read_parallel(source: Path, target: Path) -> Parallel:
     for longer, shorter in ((sources, targets), (targets, sources)):
         while len(longer) > len(shorter) and not longer[-1]:  # blank lines at the end shift nothing
             longer.pop()
-    require(
-        len(sources) == len(targets),
-        f"{source} has {len(sources):,} lines, but {target} has {len(targets):,}",
-    )
-    if halves := [
-        line for line, pair in enumerate(zip(sources, targets, strict=True), 1) if any(pair) != all(pair)
-    ]:
+    require(len(sources) == len(targets), f"{source} has {len(sources):,} lines, but {target} has {len(targets):,}")
+    if halves := [line for line, pair in enumerate(zip(sources, targets, strict=True), 1) if any(pair) != all(pair)]:
         log.warning(f"{source}: left out, as one side is empty: line {some(halves)}")
     whole = [index for index, pair in enumerate(zip(sources, targets, strict=True)) if all(pair)]
     require(whole, f"{source} has no text")
@@ -116,9 +106,7 @@ def _labelled_texts(path: Path) -> Labelled:
     return Labelled.from_pairs(pairs, merge=False)
 
 
-def hold_out_texts(
-    texts: Strings, strata: np.ndarray, seed: int, share: float
-) -> tuple[np.ndarray, np.ndarray]:
+def hold_out_texts(texts: Strings, strata: np.ndarray, seed: int, share: float) -> tuple[np.ndarray, np.ndarray]:
     """Indices to train and to validate on. No text is on both sides."""
     held = stratified_share(strata, seed, share)
     hashes = np.fromiter(map(hash, texts), np.int64)

@@ -80,9 +80,7 @@ def _decode(file: BinaryIO, at_least: int | None) -> Image.Image:
     except Image.DecompressionBombError:
         raise ValueError(f"far above the limit of {MAX_PIXELS // 10**6} megapixels") from None
     if image.width * image.height > MAX_PIXELS:
-        raise ValueError(
-            f"{image.width} x {image.height} is above the limit of {MAX_PIXELS // 10**6} megapixels"
-        )
+        raise ValueError(f"{image.width} x {image.height} is above the limit of {MAX_PIXELS // 10**6} megapixels")
     if at_least:
         image.draft(None, (at_least, at_least))
     image.load()

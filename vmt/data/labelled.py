@@ -3,7 +3,7 @@
 import hashlib
 import unicodedata
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vmt.base.console import log
 from vmt.base.errors import VmtError, require, some
 from vmt.data.imagenet import class_name
 from vmt.data.strings import Strings
@@ -39,9 +40,11 @@ class Labelled:
                 yield path
 
         rows = Strings(paths())
-        # macOS stores an accent apart from its letter, and tables store them together.
-        composed = [unicodedata.normalize("NFC", label) for label in classes]
+        composed = list(map(tidy_label, classes))
         ids = sorted(set(composed))
+        spellings = Counter(map(str.casefold, ids))
+        if alike := [repr(label) for label in ids if spellings[label.casefold()] > 1]:
+            log.warning(f"these labels differ only in case, and count as different classes: {some(alike, 6)}")
         rank = {label: index for index, label in enumerate(ids)}
         labels = np.array([rank[label] for label in composed], np.int32)[np.asarray(numbers)]
         if not merge or (np.diff(np.sort(hashes)) != 0).all():
@@ -97,11 +100,16 @@ class Labelled:
         return replace(self, classes=list(ids), labels=numbers[self.labels])
 
 
+def tidy_label(label: str) -> str:
+    """One form for what looks the same: macOS stores accents apart, and pasted text has no-break spaces."""
+    return " ".join(unicodedata.normalize("NFC", label).split())
+
+
 def match_classes(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> list[list[int]]:
     """For each wanted class, the indices that it matches: by id, else by name, else by a synonym."""
 
     def plain(text: str) -> str:
-        return " ".join(unicodedata.normalize("NFC", text).casefold().replace("_", " ").split())
+        return tidy_label(text.replace("_", " ")).casefold()
 
     by_id = {class_id: [index] for index, class_id in enumerate(ids)}
     by_name, by_synonym = defaultdict(list), defaultdict(list)

@@ -94,9 +94,7 @@ def _open_table(path: Path) -> Table:
 def _table_splits(path: Path, folder: Path | None = None) -> dict[str, Labelled]:
     table, resolve = _open_table(path), PathResolver(path, [folder] if folder else [])
     # A single label may hold commas ("tench, Tinca tinca"); under a plural header they part labels.
-    separators = re.compile(
-        "[;|,]" if table.headers.get("label") in ("labels", "tags", "classes") else "[;|]"
-    )
+    separators = re.compile("[;|,]" if table.headers.get("label") in ("labels", "tags", "classes") else "[;|]")
 
     def split_of(line: int, row: dict[str, str]) -> str:
         return choose(f"split ({path}, line {line})", row.get("split", "train").lower(), SPLITS)

@@ -76,9 +76,7 @@ class LabelledPictures(Pictures):
         balance: bool = False,
         start_size: float = 1.0,
     ) -> None:
-        super().__init__(
-            data.inputs, processor, augmenter, _repeat_rare(data) if balance else None, start_size
-        )
+        super().__init__(data.inputs, processor, augmenter, _repeat_rare(data) if balance else None, start_size)
         self.data = data
 
     def complete(self, batch: Batch, draw: Draw) -> Batch:
@@ -104,12 +102,7 @@ class CaptionedPictures(Pictures):
     """
 
     def __init__(
-        self,
-        data: Captioned,
-        processor: Processor,
-        augmenter: Augmenter | None,
-        each: int,
-        start_size: float = 1.0,
+        self, data: Captioned, processor: Processor, augmenter: Augmenter | None, each: int, start_size: float = 1.0
     ) -> None:
         super().__init__(data.paths, processor, augmenter, start_size=start_size)
         self.data, self.ids = data, processor.encode(data.captions)

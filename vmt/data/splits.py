@@ -68,9 +68,7 @@ def stratified_share(strata: np.ndarray, seed: int, share: float) -> np.ndarray:
     return chosen
 
 
-def hold_out(
-    paths: Strings, strata: np.ndarray, seed: int, share: float = 0.2
-) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(paths: Strings, strata: np.ndarray, seed: int, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
     """Indices to train and to validate on. No file's copy is on the other side."""
     held = stratified_share(strata, seed, share)
     candidates = np.flatnonzero(held)

@@ -3,6 +3,7 @@
 import hashlib
 from array import array
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 import numpy as np
 import torch
@@ -37,8 +38,11 @@ class Strings:
         return Strings(self._at(indices))
 
     def digest(self) -> str:
-        content = hashlib.sha256(self._data.numpy().data)
-        content.update(self._ends.numpy().data)
+        """Blind to a prefix that all share, so that data is the same wherever its folder lies."""
+        ends = zip(min(self, default=""), max(self, default=""), strict=False)
+        shared, content = len(list(takewhile(lambda pair: pair[0] == pair[1], ends))), hashlib.sha256()
+        for string in self:
+            content.update(f"{string[shared:]}\0".encode("utf-8", "surrogatepass"))
         return content.hexdigest()[:16]
 
     def _at(self, indices: Iterable[int]) -> Iterator[str]:

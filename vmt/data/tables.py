@@ -82,9 +82,7 @@ class Table:
             try:
                 for cells in reader:
                     if len(cells) > self._width and "".join(cells[self._width :]).strip():
-                        raise csv.Error(
-                            f"more cells than the header; quote text that holds {self._delimiter!r}"
-                        )
+                        raise csv.Error(f"more cells than the header; quote text that holds {self._delimiter!r}")
                     if "".join(cells).strip() and cells != self._header:
                         cells += [""] * (self._width - len(cells))
                         yield line, {name: cells[index].strip() for name, index in self._columns.items()}
@@ -95,9 +93,7 @@ class Table:
 
     def _reader(self, file: TextIO, quoting: Any) -> Any:
         rows = islice(file, self._skip, None)
-        return csv.reader(
-            rows, delimiter=self._delimiter, quoting=quoting, skipinitialspace=True, strict=True
-        )
+        return csv.reader(rows, delimiter=self._delimiter, quoting=quoting, skipinitialspace=True, strict=True)
 
     def _quoted_rightly(self, file: TextIO) -> bool:
         try:

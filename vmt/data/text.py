@@ -102,9 +102,7 @@ def train_tokenizer(texts: Iterable[str], size: int, wrap: str = "both") -> Toke
     made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=wrap != "none")
     made.decoder = decoders.ByteLevel()
     template = {"both": f"{_START} $A {_END}", "end": f"$A {_END}", "none": "$A"}[wrap]
-    made.post_processor = processors.TemplateProcessing(
-        template, special_tokens=[(_START, 1), (_END, END_ID)]
-    )
+    made.post_processor = processors.TemplateProcessing(template, special_tokens=[(_START, 1), (_END, END_ID)])
     trainer = trainers.BpeTrainer(
         vocab_size=size,
         min_frequency=2,

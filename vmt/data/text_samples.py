@@ -10,11 +10,13 @@ from vmt.data.splits import Splits
 from vmt.data.strings import Strings
 
 _ENGLISH = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen",
+    "zero one two three four five six seven eight nine ten eleven twelve "
+    "thirteen fourteen fifteen sixteen seventeen eighteen nineteen",
     "twenty thirty forty fifty sixty seventy eighty ninety",
 )
 _GERMAN = (
-    "null eins zwei drei vier fünf sechs sieben acht neun zehn elf zwölf dreizehn vierzehn fünfzehn sechzehn siebzehn achtzehn neunzehn",
+    "null eins zwei drei vier fünf sechs sieben acht neun zehn elf zwölf "
+    "dreizehn vierzehn fünfzehn sechzehn siebzehn achtzehn neunzehn",
     "zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig neunzig",
 )
 
@@ -34,8 +36,7 @@ def number_pairs(count: int = 4000) -> Parallel:
     draws = random.Random(0)
     lists = [[draws.randrange(100) for _ in range(draws.randint(2, 4))] for _ in range(count)]
     sides = (
-        Strings(", ".join(_spelled(number, german) for number in each) for each in lists)
-        for german in (False, True)
+        Strings(", ".join(_spelled(number, german) for number in each) for each in lists) for german in (False, True)
     )
     return Parallel(*sides)
 

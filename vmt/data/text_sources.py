@@ -65,11 +65,7 @@ class LabelledTexts(Source):
 
     def load(self, draw: Draw) -> tuple[Batch, list[str]]:
         index = torch.from_numpy(draw.indices)
-        return {
-            "ids": self.ids.padded(index, self.pad_id),
-            "labels": self.labels[index].long(),
-            "index": index,
-        }, []
+        return {"ids": self.ids.padded(index, self.pad_id), "labels": self.labels[index].long(), "index": index}, []
 
 
 class TextWindows(Source):
@@ -101,18 +97,13 @@ class TextWindows(Source):
 class MaskedWindows(TextWindows):
     """The targets are 15 % of the tokens, of which 80 % are masked, 10 % replaced, and 10 % left."""
 
-    def __init__(
-        self, tokens: Tensor, length: int, training: bool, mask_id: int, pad_id: int, wrap: list[int]
-    ) -> None:
+    def __init__(self, tokens: Tensor, length: int, training: bool, mask_id: int, pad_id: int, wrap: list[int]) -> None:
         super().__init__(tokens, length - len(wrap), training)
         self.mask_id, self.pad_id, self.wrap = mask_id, pad_id, torch.tensor(wrap, dtype=torch.long)
 
     def complete(self, ids: Tensor, targets: Tensor, draw: Draw) -> Batch:
         draws = np.stack(
-            [
-                np.random.default_rng(draw.seed_of(index)).random((2, self.length))
-                for index in draw.indices.tolist()
-            ]
+            [np.random.default_rng(draw.seed_of(index)).random((2, self.length)) for index in draw.indices.tolist()]
         )
         fate, other = torch.from_numpy(draws).unbind(1)
         real = targets >= 0

@@ -31,9 +31,7 @@ def _warn(error: OSError) -> None:
     log.warning(f"{error.filename}: {error.strerror}")
 
 
-def walk(
-    folder: PathLike, on_error: Callable[[OSError], None] = _warn, _above: tuple[str, ...] = ()
-) -> Iterator[str]:
+def walk(folder: PathLike, on_error: Callable[[OSError], None] = _warn, _above: tuple[str, ...] = ()) -> Iterator[str]:
     """The pictures at any depth, in order of name. Links are followed, but not in circles."""
     real = os.path.realpath(folder)
     if real in _above:

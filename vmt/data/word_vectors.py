@@ -20,9 +20,7 @@ def start_from_vectors(embeddings: Tensor, tokenizer: Tokenizer, path: Path) -> 
     pieces = {row: tokenizer.decode([row]) for row in range(tokenizer.size)}
     words = {row: piece[1:] for row, piece in pieces.items() if piece.startswith(" ")}
     vectors = _read(path, {form for word in words.values() for form in (word, word.lower())})
-    found = {
-        row: vectors[form] for row, word in words.items() for form in (word.lower(), word) if form in vectors
-    }
+    found = {row: vectors[form] for row, word in words.items() for form in (word.lower(), word) if form in vectors}
     require(len(found) > 1, f"{path} has none of the vocabulary's words")
     table = torch.tensor(list(found.values()))
     table -= table.mean(0)

@@ -89,15 +89,7 @@ def convert_open_clip(checkpoint: Checkpoint) -> Conversion:
     only(
         settings,
         checkpoint,
-        (
-            "embed_dim",
-            "quick_gelu",
-            "vision_cfg",
-            "text_cfg",
-            "custom_text",
-            "init_logit_bias",
-            "init_logit_scale",
-        ),
+        ("embed_dim", "quick_gelu", "vision_cfg", "text_cfg", "custom_text", "init_logit_bias", "init_logit_scale"),
     )
     only(vision, checkpoint, (*tower_settings, "head_width", "image_size", "patch_size", "patch_dropout"))
     only(text, checkpoint, (*tower_settings, "heads", "context_length", "vocab_size"))
@@ -123,10 +115,7 @@ def convert_open_clip(checkpoint: Checkpoint) -> Conversion:
     config = CLIPConfig(
         image=_clip_vision(layers(vision, 768), size, vision.get("patch_size", 16)),
         text=TextTowerConfig(
-            **layers(text, 512),
-            vocabulary=vocabulary,
-            length=text.get("context_length", 77),
-            end_id=vocabulary - 1,
+            **layers(text, 512), vocabulary=vocabulary, length=text.get("context_length", 77), end_id=vocabulary - 1
         ),
         embedding_width=settings["embed_dim"],
         scoring="sigmoid" if "logit_bias" in tensors else "softmax",
@@ -144,13 +133,7 @@ def convert_open_clip(checkpoint: Checkpoint) -> Conversion:
 
 def _clip_vision(layers: dict[str, Any], size: Any, patch: int) -> ViTConfig:
     return ViTConfig(
-        **layers,
-        image_size=size,
-        patch_size=patch,
-        patch_bias=False,
-        pool="token",
-        input_norm=True,
-        num_classes=0,
+        **layers, image_size=size, patch_size=patch, patch_bias=False, pool="token", input_norm=True, num_classes=0
     )
 
 
@@ -159,12 +142,7 @@ def _towers(
 ) -> tuple[dict[str, Any], ...]:
     """Each tower's settings, over the defaults that transformers leaves out of the file."""
     settings = checkpoint.json("config.json")
-    base = {
-        "hidden_size": 768,
-        "intermediate_size": 3072,
-        "num_hidden_layers": 12,
-        "num_attention_heads": 12,
-    } | both
+    base = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12} | both
     found = tuple(
         base | defaults | (settings.get(f"{name}_config") or {}) | (settings.get(f"{name}_config_dict") or {})
         for name, defaults in (("vision", {"image_size": 224} | vision), ("text", text))
@@ -175,20 +153,12 @@ def _towers(
 
 def _text_tower(text: dict[str, Any], **changes: Any) -> TextTowerConfig:
     return TextTowerConfig(
-        **layer_settings(text),
-        vocabulary=text["vocab_size"],
-        length=text["max_position_embeddings"],
-        **changes,
+        **layer_settings(text), vocabulary=text["vocab_size"], length=text["max_position_embeddings"], **changes
     )
 
 
 def convert_clip(checkpoint: Checkpoint) -> Conversion:
-    text_defaults = {
-        "hidden_size": 512,
-        "intermediate_size": 2048,
-        "num_attention_heads": 8,
-        "vocab_size": 49408,
-    }
+    text_defaults = {"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 8, "vocab_size": 49408}
     vision, text = _towers(
         checkpoint,
         {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},

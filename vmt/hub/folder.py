@@ -23,12 +23,8 @@ TOKENIZER = "tokenizer.json"
 def save(model: Model, folder: PathLike) -> None:
     """Write a model folder. Its files replace those of an earlier one only once all are whole."""
     folder = Path(folder).expanduser()
-    require(
-        not is_packed(model), "an optimized model is tied to this machine; save the model that it came from"
-    )
-    foreign = (
-        (folder / WEIGHTS).exists() and (folder / "config.json").exists() and not (folder / CARD).exists()
-    )
+    require(not is_packed(model), "an optimized model is tied to this machine; save the model that it came from")
+    foreign = (folder / WEIGHTS).exists() and (folder / "config.json").exists() and not (folder / CARD).exists()
     require(not foreign, f"{folder} holds another library's model, which saving would overwrite")
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
     with ExitStack() as files:  # it closes in reverse, so the card, which marks a model folder, lands last

@@ -38,10 +38,7 @@ def locate(source: PathLike) -> Checkpoint:
     try:
         return Checkpoint(source)
     except VmtError:
-        require(
-            source not in PRESETS,
-            f"{source} is a preset, which has no weights; `vmt models` lists some that do",
-        )
+        require(source not in PRESETS, f"{source} is a preset, which has no weights; `vmt models` lists some that do")
         raise
 
 
@@ -54,9 +51,7 @@ def read_checkpoint(checkpoint: Checkpoint) -> Model:
         raise VmtError(f"{checkpoint} lacks the setting or tensor {error}") from None
     model = assemble(found.config, found.tensors, checkpoint)
     model.tokenizer = (found.tokenizer or read_tokenizer(checkpoint.folder)) if found.text else None
-    model.describe(
-        image=found.image, text=found.text, generation=found.generation, multi_label=found.multi_label
-    )
+    model.describe(image=found.image, text=found.text, generation=found.generation, multi_label=found.multi_label)
     if found.labels:
         model.describe(labels=list(found.labels.values()), label_ids=list(found.labels))
     return model

@@ -43,8 +43,7 @@ def drop(theirs: str, reason: str) -> Rule:
 def under(theirs: str, ours: str, rules: Iterable[Rule]) -> list[Rule]:
     """The same rules, below a prefix on each side."""
     return [
-        replace(rule, theirs=theirs + rule.theirs, ours=tuple(ours + name for name in rule.targets))
-        for rule in rules
+        replace(rule, theirs=theirs + rule.theirs, ours=tuple(ours + name for name in rule.targets)) for rule in rules
     ]
 
 

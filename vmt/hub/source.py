@@ -1,6 +1,7 @@
 """Where a checkpoint's files are: a folder, or a repository on huggingface.co."""
 
 import re
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,7 @@ from vmt.hub.weights import Tensors, read_tensors
 _WEIGHTS = ("open_clip_model.safetensors", "model.safetensors", "model.safetensors.index.json")
 _NO_SAFETENSORS = "has no safetensors weights, and vmt does not unpickle .bin or .pt files"
 _SETTINGS = (
-    *(
-        "card.json",
-        "config.json",
-        "open_clip_config.json",
-        "preprocessor_config.json",
-        "processor_config.json",
-    ),
+    *("card.json", "config.json", "open_clip_config.json", "preprocessor_config.json", "processor_config.json"),
     *("generation_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt"),
 )
 
@@ -28,9 +23,7 @@ class Checkpoint:
         self.name, path = str(source), Path(source).expanduser()
         require(not path.is_file(), f"{source} is a file; give the model's folder")
         if not path.is_dir():
-            like_id = isinstance(source, str) and re.fullmatch(
-                r"\w+([.-]\w+)*/\w+([.-]\w+)*", source, re.ASCII
-            )
+            like_id = isinstance(source, str) and re.fullmatch(r"\w+([.-]\w+)*/\w+([.-]\w+)*", source, re.ASCII)
             require(like_id, f"{source} is neither a folder nor a hub id such as 'owner/name'")
             path = _fetch(self.name)
         self.folder = path
@@ -85,9 +78,11 @@ def _is_whole(folder: Path) -> bool:
     if "open_clip_model.safetensors" in present:
         return present >= {"open_clip_config.json", "tokenizer.json"}
     settings = read_json(folder / "config.json") if "config.json" in present else {}
+    if "clip" in settings.get("architecture", ""):  # timm fetches only the image tower of these
+        return False
     text = "text_config" in settings or "vocab_size" in settings
     pictures = "vision_config" in settings or not text
-    inputs = {"tokenizer.json"} if text else set()
+    inputs = {"tokenizer.json"} if text and "vocab.txt" not in present else set()
     if settings.get("is_encoder_decoder"):
         inputs.add("generation_config.json")
     if pictures and "architecture" not in settings:
@@ -112,9 +107,7 @@ def _download(repository: str) -> Path:
         for shard in _weight_files(folder):
             hf_hub_download(repository, shard.name)
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise VmtError(
-            f"{repository} is not a folder here, nor a model open to you on huggingface.co"
-        ) from None
+        raise VmtError(f"{repository} is not a folder here, nor a model open to you on huggingface.co") from None
     except VmtError:
         raise
     except Exception as error:  # the HTTP client's errors differ between huggingface_hub's versions
@@ -123,5 +116,6 @@ def _download(repository: str) -> Path:
             f"{repository} is not a folder here, is not cached, and cannot be downloaded ({cause}); "
             "check the name, connect once, or give a model folder"
         ) from None
-    write_json(_listing(folder), names)
+    with suppress(OSError):
+        write_json(_listing(folder), names)
     return folder

@@ -9,19 +9,7 @@ import torch
 from vmt.base.card import ImageInput
 from vmt.base.errors import VmtError, require
 from vmt.data.imagenet import class_name, imagenet_ids
-from vmt.hub.rules import (
-    WINDOWED,
-    Conversion,
-    Rule,
-    block_rules,
-    convert,
-    drop,
-    expect,
-    flat,
-    only,
-    rows,
-    under,
-)
+from vmt.hub.rules import WINDOWED, Conversion, Rule, block_rules, convert, drop, expect, flat, only, rows, under
 from vmt.hub.source import Checkpoint
 from vmt.hub.weights import Tensors
 from vmt.models.swin import SwinConfig
@@ -80,10 +68,7 @@ def convert_timm(checkpoint: Checkpoint) -> Conversion:
     classes = len(checkpoint.tensors.get("head.weight", checkpoint.tensors.get("head.fc.weight", ())))
     if match := _VIT_NAME.fullmatch(name):
         tensors = convert(_with_registers(checkpoint.tensors), VIT, checkpoint)
-        require(
-            pool in (None, "token", "avg"),
-            f"{checkpoint} sets global_pool={pool!r}, which vmt does not implement",
-        )
+        require(pool in (None, "token", "avg"), f"{checkpoint} sets global_pool={pool!r}, which vmt does not implement")
         config = _vit_config(tensors, image, pool != "avg", checkpoint).but(
             heads=arguments.get("num_heads", _HEADS[match["size"]]),
             activation="quick_gelu" if "quickgelu" in name else "gelu",
@@ -111,9 +96,7 @@ def _vit_config(tensors: Tensors, image: ImageInput, token: bool, origin: object
     patch, prefix = math.isqrt(patch_values // 3), len(tensors.get("prefix", ()))
     table = tensors["stack.positions.table"]
     spare = prefix + (image.size[0] // patch) * (image.size[1] // patch) - len(table)
-    require(
-        spare in (0, prefix), f"{origin}: input_size {image.size} does not fit its {len(table)} positions"
-    )
+    require(spare in (0, prefix), f"{origin}: input_size {image.size} does not fit its {len(table)} positions")
     tensors["stack.positions.table"] = torch.cat((table.new_zeros(spare, width), table))
     return ViTConfig(
         width=width,

@@ -44,9 +44,7 @@ def image_input(checkpoint: Checkpoint, image_size: int | list[int], **defaults:
     if checkpoint.has("preprocessor_config.json"):
         settings |= checkpoint.json("preprocessor_config.json")
     expect(settings, checkpoint, do_resize=True, do_rescale=True, crop_pct=None)
-    require(
-        abs(settings.get("rescale_factor", 1 / 255) * 255 - 1) < 1e-6, f"{checkpoint} sets rescale_factor"
-    )
+    require(abs(settings.get("rescale_factor", 1 / 255) * 255 - 1) < 1e-6, f"{checkpoint} sets rescale_factor")
     size, crop = settings["size"], settings.get("do_center_crop")
     keep_aspect = "shortest_edge" in size if isinstance(size, dict) else bool(defaults.get("do_center_crop"))
     require(crop or not keep_aspect, f"{checkpoint} sets do_center_crop=False, which vmt does not implement")

@@ -111,11 +111,7 @@ _BERT_BLOCK = block_rules(
 )
 BERT = with_head(
     "bert.",
-    [
-        *under("encoder.layer.{}.", "stack.blocks.{}.", _BERT_BLOCK),
-        *_BERT_EMBEDDINGS,
-        Rule("pooler.dense", "pooler.0"),
-    ],
+    [*under("encoder.layer.{}.", "stack.blocks.{}.", _BERT_BLOCK), *_BERT_EMBEDDINGS, Rule("pooler.dense", "pooler.0")],
     *under(
         "cls.predictions.",
         "",
@@ -137,11 +133,7 @@ _DISTILBERT_BLOCK = block_rules(
 DISTILBERT = with_head(
     "distilbert.",
     [*under("transformer.layer.{}.", "stack.blocks.{}.", _DISTILBERT_BLOCK), *_BERT_EMBEDDINGS],
-    *map(
-        Rule,
-        ("vocab_transform", "vocab_layer_norm", "vocab_projector"),
-        ("fill.0", "fill.2", "tokens.readout"),
-    ),
+    *map(Rule, ("vocab_transform", "vocab_layer_norm", "vocab_projector"), ("fill.0", "fill.2", "tokens.readout")),
     Rule("pre_classifier", "pooler.0"),
     Rule("classifier", "head"),
 )
@@ -163,9 +155,7 @@ def _vocabulary(tensors: Tensors) -> dict[str, Any]:
 def _generation(checkpoint: Checkpoint, starts: int) -> Generation:
     """`starts` is how many tokens their lengths count that ours do not."""
     own = checkpoint.json("generation_config.json") if checkpoint.has("generation_config.json") else {}
-    settings = {
-        name: value for name, value in (checkpoint.json("config.json") | own).items() if value is not None
-    }
+    settings = {name: value for name, value in (checkpoint.json("config.json") | own).items() if value is not None}
     expect(
         settings,
         checkpoint,
@@ -181,9 +171,7 @@ def _generation(checkpoint: Checkpoint, starts: int) -> Generation:
         forced_first_id=settings.get("forced_bos_token_id"),
         forced_last_id=settings.get("forced_eos_token_id"),
         min_tokens=settings.get("min_new_tokens", max(settings.get("min_length", 0) - starts, 0)),
-        max_tokens=settings.get(
-            "max_new_tokens", longest - starts if longest != 20 else None
-        ),  # 20 means unset
+        max_tokens=settings.get("max_new_tokens", longest - starts if longest != 20 else None),  # 20 means unset
         no_repeat=settings.get("no_repeat_ngram_size", 0),
         repetition_penalty=settings.get("repetition_penalty", 1.0),
         beams=settings.get("num_beams", 1),
@@ -192,15 +180,10 @@ def _generation(checkpoint: Checkpoint, starts: int) -> Generation:
     )
 
 
-def _writer(
-    checkpoint: Checkpoint, config: DecoderConfig | EncoderDecoderConfig, tensors: Tensors
-) -> Conversion:
+def _writer(checkpoint: Checkpoint, config: DecoderConfig | EncoderDecoderConfig, tensors: Tensors) -> Conversion:
     text = TextInput(config.length, config.pad_id, padding="longest")
     return Conversion(
-        config,
-        tensors,
-        text=text,
-        generation=_generation(checkpoint, isinstance(config, EncoderDecoderConfig)),
+        config, tensors, text=text, generation=_generation(checkpoint, isinstance(config, EncoderDecoderConfig))
     )
 
 
@@ -296,8 +279,7 @@ def convert_bert(checkpoint: Checkpoint) -> Conversion:
     if distilled:
         settings |= {usual: settings[theirs] for usual, theirs in _DISTILBERT_NAMES.items()}
     renamed = {
-        name.replace(".gamma", ".weight").replace(".beta", ".bias"): each
-        for name, each in checkpoint.tensors.items()
+        name.replace(".gamma", ".weight").replace(".beta", ".bias"): each for name, each in checkpoint.tensors.items()
     }
     tensors = convert(renamed, DISTILBERT if distilled else BERT, checkpoint)
     if "types" in tensors:  # every token is of the first type, as we take one text at a time

@@ -1,19 +1,7 @@
 """transformers' image models."""
 
 from vmt.base.errors import require
-from vmt.hub.rules import (
-    WINDOWED,
-    Conversion,
-    Rule,
-    block_rules,
-    convert,
-    drop,
-    expect,
-    flat,
-    rows,
-    under,
-    with_head,
-)
+from vmt.hub.rules import WINDOWED, Conversion, Rule, block_rules, convert, drop, expect, flat, rows, under, with_head
 from vmt.hub.source import Checkpoint
 from vmt.hub.transformers_settings import activation, image_input, is_multi_label, labels, layer_settings
 from vmt.models.swin import SwinConfig
@@ -42,9 +30,7 @@ _DINOV2_BLOCK = [
 _HEAD = Rule("classifier", "head")
 
 
-VIT = with_head(
-    "vit.", [*under("encoder.layer.{}.", "stack.blocks.{}.", _VIT_BLOCK), *_VIT_OUTSIDE_BLOCKS], _HEAD
-)
+VIT = with_head("vit.", [*under("encoder.layer.{}.", "stack.blocks.{}.", _VIT_BLOCK), *_VIT_OUTSIDE_BLOCKS], _HEAD)
 DINOV2 = [*under("encoder.layer.{}.", "stack.blocks.{}.", _DINOV2_BLOCK), *_VIT_OUTSIDE_BLOCKS]
 
 
@@ -58,9 +44,7 @@ def convert_vit(checkpoint: Checkpoint) -> Conversion:
     tensors = convert(checkpoint.tensors, DINOV2 if dino else VIT, checkpoint)
     classes = len(tensors.get("head.weight", ()))
     config = ViTConfig(**layer_settings(settings), pool="token", num_classes=classes).but(
-        image_size=settings["image_size"],
-        patch_size=settings["patch_size"],
-        layer_scale=1.0 if dino else None,
+        image_size=settings["image_size"], patch_size=settings["patch_size"], layer_scale=1.0 if dino else None
     )
     image = image_input(checkpoint, settings["image_size"])
     return Conversion(config, tensors, image, labels(settings, classes), is_multi_label(settings))

@@ -21,17 +21,13 @@ def read_tensors(path: Path) -> Tensors:
     try:
         return load_file(path)
     except SafetensorError as error:
-        raise VmtError(
-            f"{path} is damaged ({error}); restore it or, if it was downloaded, delete it"
-        ) from None
+        raise VmtError(f"{path} is damaged ({error}); restore it or, if it was downloaded, delete it") from None
 
 
 class _SkipInit(TorchFunctionMode):
     """Even on the meta device, drawing random weights imports a second's worth of torch."""
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if getattr(func, "__module__", None) == "torch.nn.init":
             return args[0] if args else kwargs["tensor"]
@@ -48,12 +44,8 @@ def assemble(config: Config, tensors: Mapping[str, Tensor], origin: object) -> M
     """The model of `config` holding exactly `tensors`, in fp32 and eval mode."""
     model = skeleton(config)
     wanted = model.state_dict()
-    require(
-        not (missing := wanted.keys() - tensors.keys()), f"{origin} lacks the weights {some(sorted(missing))}"
-    )
-    require(
-        not (extra := tensors.keys() - wanted.keys()), f"{origin} has unused weights: {some(sorted(extra))}"
-    )
+    require(not (missing := wanted.keys() - tensors.keys()), f"{origin} lacks the weights {some(sorted(missing))}")
+    require(not (extra := tensors.keys() - wanted.keys()), f"{origin} has unused weights: {some(sorted(extra))}")
     for name, slot in wanted.items():
         found, shape = tuple(tensors[name].shape), tuple(slot.shape)
         require(found == shape, f"{origin}: {name} has the shape {found}, where its config gives {shape}")

@@ -12,7 +12,7 @@ from vmt.models.vit import ViT
 from vmt.nn.windows import Windowed
 from vmt.ops.positions import Grid
 from vmt.ops.windows import Windows, plan_windows
-from vmt.passes.recording import record_attention
+from vmt.passes.recording import Record, record_attention
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,7 @@ class Flow:
         """(rows, columns): through all layers, each half attention and half skip connection."""
         share, grid = self._start(self.layers[-1]), self.layers[-1].grid
         for layer in reversed(self.layers):
-            if layer.grid != grid:
-                share = F.interpolate(share.view(1, 1, *grid), scale_factor=2)[0, 0]
-                share, grid = share[: layer.grid[0], : layer.grid[1]].flatten(), layer.grid
+            share, grid = _coarser_to(share, grid, layer.grid), layer.grid
             share = (share + layer.spread(share, None)) / 2
         return _on_grid(share, grid)
 
@@ -64,22 +62,51 @@ def _on_grid(share: Tensor, grid: Grid) -> Tensor:
     return (patches / patches.sum()).view(grid)
 
 
+def _coarser_to(share: Tensor, grid: Grid, finer: Grid) -> Tensor:
+    """Shares of a grid's tokens, handed to the tokens of a finer grid that were merged into them."""
+    while grid != finer:
+        doubled = F.interpolate(share.view(1, 1, *grid), scale_factor=2)[0, 0] / 4
+        grid = min(2 * grid[0], finer[0]), min(2 * grid[1], finer[1])
+        share = doubled[: grid[0], : grid[1]].flatten()
+    return share
+
+
+def _layers(model: ImageModel, records: dict[str, Record]) -> list[Layer]:
+    layers = []
+    for name, record in records.items():
+        if grid := record.grid:  # an attention pool has none
+            weights, owner = record.weights.float().cpu(), model.get_submodule(name.rpartition(".")[0])
+            windows = (
+                plan_windows(grid, owner.size, owner.shift, weights.device) if isinstance(owner, Windowed) else None
+            )
+            layers.append(Layer(weights, grid, windows))
+    return layers
+
+
 def attention_flow(model: ImageModel, pixels: Tensor) -> Flow:
     """For one picture, (1, 3, height, width)."""
     records = record_attention(model, lambda recorded: recorded.features(pixels))
-    layers, pooling = [], None
-    for name, record in records.items():
-        weights, grid = record.weights.float().cpu(), record.grid
-        owner = model.get_submodule(name.rpartition(".")[0])
-        if grid is None:  # the attention pool, whose one query reads the patches
-            pooling = weights[0].mean(0)[0]
-        elif isinstance(owner, Windowed):
-            layers.append(Layer(weights, grid, plan_windows(grid, owner.size, owner.shift, weights.device)))
-        else:
-            layers.append(Layer(weights, grid))
-    if isinstance(model, ViT):
-        patches = torch.ones(math.prod(layers[0].grid)) if pooling is None else pooling
-        pooling = F.pad(patches, (model.prefix_length, 0))
-        if model.config.pool == "token":
-            pooling = F.one_hot(torch.tensor(0), len(pooling)).float()
-    return Flow(layers, pooling)
+    layers = _layers(model, records)
+    if not isinstance(model, ViT):
+        return Flow(layers, None)
+    patches = torch.ones(math.prod(layers[0].grid))
+    if model.config.pool == "attention":
+        patches = records["pool.attention"].weights[0].mean(0)[0].cpu()
+    if model.config.pool == "token":
+        return Flow(layers, F.one_hot(torch.tensor(0), model.prefix_length + len(patches)).float())
+    return Flow(layers, F.pad(patches, (model.prefix_length, 0)))
+
+
+def label_relevance(classifier: ImageModel, pixels: Tensor, label: int) -> Tensor:
+    """(rows, columns): the attention that each patch draws, as far as it favours one label over the others."""
+
+    def lead(model: ImageModel) -> Tensor:
+        logits = model(pixels)[0]
+        return logits[label] - (logits.mean() if len(logits) > 1 else 0)
+
+    layers = _layers(classifier, record_attention(classifier, lead, explain=True))
+    total = torch.full((math.prod(layers[0].grid),), 1e-30)
+    for layer in layers:
+        drawn = layer.spread(torch.ones(len(layer.windows.scatter) if layer.windows else layer.weights.shape[2]), None)
+        total += _coarser_to(drawn[-math.prod(layer.grid) :], layer.grid, layers[0].grid)
+    return _on_grid(total, layers[0].grid)

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from vmt.base.card import Generation
 from vmt.base.errors import require
-from vmt.models.text import Writer, positions_of
+from vmt.models.text import Writer
 from vmt.nn.cache import Cache
+from vmt.ops.positions import positions_of
 from vmt.ops.selection import best_of
 
 Ids = Sequence[int]
@@ -62,9 +63,7 @@ class _Decoding:
     def logits(self) -> Tensor:
         """(rows, vocabulary) for the next token."""
         done, length = self.cache.length, self.ids.shape[1]
-        ctx = self.ctx.but(
-            cache=self.cache, keep=self.ids.new_full((1, 1), length - 1) if length - done > 1 else None
-        )
+        ctx = self.ctx.but(cache=self.cache, keep=self.ids.new_full((1, 1), length - 1) if length - done > 1 else None)
         if self.real is not None:
             ctx = ctx.but(real=self.real[:, :length], positions=positions_of(self.real[:, :length])[:, done:])
         hidden = self.model.decode(self.ids[:, done:], ctx)
@@ -77,9 +76,7 @@ class _Decoding:
         if self.real is not None and (rules.repetition_penalty != 1 or rules.no_repeat):
             ids = ids.masked_fill(~self.real[:, : ids.shape[1]], -1)  # padding is no part of the text
         if rules.repetition_penalty != 1:
-            penalized = torch.where(
-                scores < 0, scores * rules.repetition_penalty, scores / rules.repetition_penalty
-            )
+            penalized = torch.where(scores < 0, scores * rules.repetition_penalty, scores / rules.repetition_penalty)
             scores = torch.where(_marked(ids, scores), penalized, scores)
         if 0 < rules.no_repeat <= ids.shape[1]:
             runs = ids.unfold(1, rules.no_repeat, 1)
@@ -165,10 +162,7 @@ def beam_search(model: Writer, prompts: Sequence[Ids], rules: Generation) -> lis
         # Enough that `beams` are left even if every beam could end.
         count = min(beams * max(2, 1 + len(rules.end_ids)), beams * size)
         best, flat = best_of((scores + totals.view(-1, 1)).view(len(rows), -1), count)
-        tokens, parents = (
-            flat % size,
-            flat // size + beams * torch.arange(len(rows), device=flat.device)[:, None],
-        )
+        tokens, parents = (flat % size, flat // size + beams * torch.arange(len(rows), device=flat.device)[:, None])
         length = decoding.written + 1
         ending = torch.isin(tokens, decoding.ends) | (length == decoding.limit)
         for at, rank in ending[:, :beams].nonzero().tolist():

@@ -7,9 +7,7 @@ from torch import Tensor
 
 def multi_hot(labels: Tensor, classes: int) -> Tensor:
     """(batch, most labels), padded with -1, to (batch, classes) of zeros and ones."""
-    return torch.zeros(len(labels), classes + 1, device=labels.device).scatter_(1, labels.long() + 1, 1.0)[
-        :, 1:
-    ]
+    return torch.zeros(len(labels), classes + 1, device=labels.device).scatter_(1, labels.long() + 1, 1.0)[:, 1:]
 
 
 def accuracy(best: Tensor, labels: Tensor) -> dict[str, float]:
@@ -30,9 +28,7 @@ def mean_average_precision(scores: Tensor, labels: Tensor) -> float:
 
     truth = multi_hot(labels, scores.shape[1]).numpy()
     present = np.flatnonzero(truth.any(0))
-    return float(
-        np.mean([average_precision_score(truth[:, each], scores[:, each].numpy()) for each in present])
-    )
+    return float(np.mean([average_precision_score(truth[:, each], scores[:, each].numpy()) for each in present]))
 
 
 def recall(images: Tensor, texts: Tensor, pairs: Tensor) -> dict[str, dict[str, float]]:
@@ -45,9 +41,7 @@ def recall(images: Tensor, texts: Tensor, pairs: Tensor) -> dict[str, dict[str, 
 
     def nearest(queries: Tensor, keys: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):
-            return torch.cat(
-                [(part @ keys.T).topk(min(10, len(keys))).indices for part in queries.split(1024)]
-            )
+            return torch.cat([(part @ keys.T).topk(min(10, len(keys))).indices for part in queries.split(1024)])
 
     def at_each(found: Tensor) -> dict[str, float]:
         right = torch.isin(found, codes)
@@ -55,10 +49,6 @@ def recall(images: Tensor, texts: Tensor, pairs: Tensor) -> dict[str, dict[str, 
 
     asked = pairs[:, 1:]
     return {
-        "text_to_image": at_each(
-            pictures[nearest(texts, images[pictures])][pairs[:, 1]] * len(texts) + asked
-        ),
-        "image_to_text": at_each(
-            pictures[:, None] * len(texts) + captions[nearest(images[pictures], texts[captions])]
-        ),
+        "text_to_image": at_each(pictures[nearest(texts, images[pictures])][pairs[:, 1]] * len(texts) + asked),
+        "image_to_text": at_each(pictures[:, None] * len(texts) + captions[nearest(images[pictures], texts[captions])]),
     }

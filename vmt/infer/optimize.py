@@ -25,10 +25,7 @@ def precision_of(mode: str, device: torch.device, allow_fp16: bool = True) -> to
 
 @torch.no_grad()
 def optimize(
-    model: M,
-    mode: Mode = "balanced",
-    calibration: Tensor | None = None,
-    device: str | torch.device | None = None,
+    model: M, mode: Mode = "balanced", calibration: Tensor | None = None, device: str | torch.device | None = None
 ) -> M:
     """A faster model with the same methods, for inference only. `model` is unchanged.
 

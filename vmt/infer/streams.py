@@ -72,9 +72,7 @@ def map_pictures(
         return [(name, image if isinstance(image, UnreadableFile) else next(rows)) for name, image in batch]
 
     if device.type == "cpu":
-        done = map_streams(
-            lambda batch: apply(list(map(decode, batch))), chunks(pictures, _CPU_BATCH), device
-        )
+        done = map_streams(lambda batch: apply(list(map(decode, batch))), chunks(pictures, _CPU_BATCH), device)
     else:
         groups = ordered_map(lambda batch: list(map(decode, batch)), chunks(pictures, 16), core_count())
         done = map_streams(apply, chunks(chain.from_iterable(groups), _GPU_BATCH), device)

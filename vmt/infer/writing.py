@@ -20,9 +20,7 @@ def rules_for(model: Writer, prompt: Ids, rules: Generation) -> Generation:
     """`rules` with a limit that fits. By default it is 64 to continue a text, and ample to rewrite one."""
     room = model.room(len(prompt))
     most = model.config.length - isinstance(model, Decoder)
-    require(
-        len(prompt) <= most, f"the text has {len(prompt):,} tokens, and the model takes {most:,}; split it"
-    )
+    require(len(prompt) <= most, f"the text has {len(prompt):,} tokens, and the model takes {most:,}; split it")
     usual = _CONTINUATION if isinstance(model, Decoder) else 128 * (1 + len(prompt) // 48)
     return replace(rules, max_tokens=min(rules.max_tokens or usual, room))
 
@@ -42,18 +40,14 @@ def write_all(
     return written
 
 
-def _batches(
-    model: Writer, prompts: Sequence[Ids], rules: Generation
-) -> Iterator[tuple[Generation, list[int]]]:
+def _batches(model: Writer, prompts: Sequence[Ids], rules: Generation) -> Iterator[tuple[Generation, list[int]]]:
     each_token = 8 * model.config.width * model.config.depth
     by_length = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))
     for fitted, rows in groupby(by_length, lambda row: rules_for(model, prompts[row], rules)):
         batch: list[int] = []
         for row in rows:
             count, length = (len(batch) + 1) * rules.beams, len(prompts[row])
-            too_large = (
-                count > _MOST_ROWS or count * (length + (fitted.max_tokens or 0)) * each_token > _CACHE_BYTES
-            )
+            too_large = count > _MOST_ROWS or count * (length + (fitted.max_tokens or 0)) * each_token > _CACHE_BYTES
             if batch and (too_large or length > 2 * len(prompts[batch[0]]) + 32):
                 yield fitted, batch
                 batch = []

@@ -122,11 +122,7 @@ class Model(nn.Module):
                 self.head.load_state_dict({name: value[rows] for name, value in old.state_dict().items()})
         self.config = self.config.but(num_classes=len(ids))
         self.describe(
-            architecture=self.config.to_json(),
-            labels=names,
-            label_ids=ids,
-            multi_label=multi_label,
-            threshold=None,
+            architecture=self.config.to_json(), labels=names, label_ids=ids, multi_label=multi_label, threshold=None
         )
 
 

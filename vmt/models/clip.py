@@ -47,25 +47,23 @@ class MatcherConfig(Config):
 
 
 def _as_published(patch_size: int) -> CLIPConfig:
-    image = ViTConfig(
-        width=768, heads=12, patch_size=patch_size, patch_bias=False, pool="token", input_norm=True
-    )
+    image = ViTConfig(width=768, heads=12, patch_size=patch_size, patch_bias=False, pool="token", input_norm=True)
     return CLIPConfig(image=image.but(positions="learned"))
 
 
 _SMALL_TEXT = TextTowerConfig(width=128, depth=2, heads=2, vocabulary=8192, length=64)
 PRESETS = {
-    "clip_micro": CLIPConfig(
-        image=VITS["vit_micro"], text=_SMALL_TEXT.but(width=64, mlp_ratio=2), embedding_width=64
-    ),
+    "clip_micro": CLIPConfig(image=VITS["vit_micro"], text=_SMALL_TEXT.but(width=64, mlp_ratio=2), embedding_width=64),
     "clip_tiny": CLIPConfig(
-        image=ViTConfig(width=128, depth=4, heads=2, image_size=64, patch_size=8),
-        text=_SMALL_TEXT,
-        embedding_width=128,
+        image=ViTConfig(width=128, depth=4, heads=2, image_size=64, patch_size=8), text=_SMALL_TEXT, embedding_width=128
     ),
     "clip_b32": _as_published(32),
     "clip_b16": _as_published(16),
 }
+
+
+def _unit(rows: Tensor) -> Tensor:
+    return F.normalize(rows.float(), dim=-1)
 
 
 def _image_side(config: CLIPConfig | MatcherConfig) -> tuple[ImageModel, nn.Module]:
@@ -87,9 +85,7 @@ class CLIP(Model):
         self.embedding_width = config.embedding_width
         self.image, self.image_projection = _image_side(config)
         self.text = config.text.build()
-        self.text_projection = nn.Linear(
-            config.text.width, config.embedding_width, config.text_projection_bias
-        )
+        self.text_projection = nn.Linear(config.text.width, config.embedding_width, config.text_projection_bias)
         sigmoid = config.scoring == "sigmoid"
         # Not scalars, which FSDP2 rejects.
         self.logit_scale = nn.Parameter(torch.full((1,), math.log(10 if sigmoid else 1 / 0.07)))
@@ -101,10 +97,10 @@ class CLIP(Model):
         return [self.image, self.text]
 
     def encode_image(self, pixels: Tensor) -> Tensor:
-        return F.normalize(self.image_projection(self.image.features(pixels)).float(), dim=-1)
+        return _unit(self.image_projection(self.image.features(pixels)))
 
     def encode_text(self, ids: Tensor) -> Tensor:
-        return F.normalize(self.text_projection(self.text(ids)).float(), dim=-1)
+        return _unit(self.text_projection(self.text(ids)))
 
     def logits(self, images: Tensor, texts: Tensor) -> Tensor:
         """(pictures, texts), from their embeddings."""
@@ -125,7 +121,7 @@ class CLIP(Model):
         config = self.config
         shared = {"embedding_width": config.embedding_width, "project_images": config.project_images}
         matcher = MatcherConfig(image=config.image, num_classes=len(weight)).but(**shared)
-        classifier = Matcher(matcher, (self.image, self.image_projection)).to(self.device).eval()
+        classifier = Matcher(matcher, (self.image, self.image_projection)).to(self.device)
         classifier.head.load_state_dict({"weight": weight, "bias": bias})
         classifier.card = replace(classifier.card, image=self.card.image)
         return classifier
@@ -142,7 +138,7 @@ class Matcher(ImageModel):
         self.describe(image=self.image.card.image)
 
     def features(self, pixels: Tensor) -> Tensor:
-        return F.normalize(self.image_projection(self.image.features(pixels)).float(), dim=-1)
+        return _unit(self.image_projection(self.image.features(pixels)))
 
 
 def image_tower(model: Model) -> ImageModel:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from vmt.base.errors import require
-from vmt.models.text import TextConfig, Writer, positions_of
+from vmt.models.text import TextConfig, Writer
 from vmt.nn.context import Context
 from vmt.nn.layers import initialize
+from vmt.ops.positions import positions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +32,7 @@ class Decoder(Writer):
 
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__(config)
-        require(
-            config.kernel != "linformer", "the linformer kernel cannot be causal, so a decoder cannot use it"
-        )
+        require(config.kernel != "linformer", "the linformer kernel cannot be causal, so a decoder cannot use it")
         self.tokens = config.make_vocabulary()
         self.stack = config.make_stack(config.make_positions(causal=True))
         initialize(self, std=0.02)

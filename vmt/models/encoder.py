@@ -7,10 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.errors import choose
-from vmt.models.text import TextConfig, TextModel, positions_of
+from vmt.models.text import TextConfig, TextModel
 from vmt.nn.context import Context
 from vmt.nn.feed_forward import ACTIVATIONS
 from vmt.nn.layers import initialize
+from vmt.ops.positions import positions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +47,7 @@ class Encoder(TextModel):
         self.stack = config.make_stack(config.make_positions())
         self.fill = self.pooler = None
         if config.fills_masks:
-            self.fill = nn.Sequential(
-                nn.Linear(width, width), ACTIVATIONS[config.activation](), config.make_norm()
-            )
+            self.fill = nn.Sequential(nn.Linear(width, width), ACTIVATIONS[config.activation](), config.make_norm())
         if config.pooler:
             activation = choose("pooler", config.pooler, {"tanh": nn.Tanh(), "relu": nn.ReLU()})
             self.pooler = nn.Sequential(nn.Linear(width, width), activation)

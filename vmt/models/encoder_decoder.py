@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from vmt.models.text import TextConfig, Writer, positions_of
+from vmt.models.text import TextConfig, Writer
 from vmt.nn.context import Context
 from vmt.nn.layers import initialize
+from vmt.ops.positions import positions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,14 +26,7 @@ class EncoderDecoderConfig(TextConfig):
 
 
 _BASE = EncoderDecoderConfig(
-    width=512,
-    depth=6,
-    heads=8,
-    activation="relu",
-    dropout=0.1,
-    vocabulary=37_000,
-    length=256,
-    scale_embeddings=True,
+    width=512, depth=6, heads=8, activation="relu", dropout=0.1, vocabulary=37_000, length=256, scale_embeddings=True
 )
 PRESETS = {
     "transformer_tiny": _BASE.but(width=128, depth=4, heads=4, mlp_ratio=2, vocabulary=10_000),

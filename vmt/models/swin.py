@@ -74,9 +74,7 @@ class Stage(nn.Module):
 
         merged_norm = replace(layers, width=2 * layers.width).make_norm()
         self.merge = PatchMerging(layers.width // 2, merged_norm) if number else None
-        self.stack = Stack(
-            map(block, range(config.depths[number])), input_norm=None if number else layers.make_norm()
-        )
+        self.stack = Stack(map(block, range(config.depths[number])), input_norm=None if number else layers.make_norm())
 
     def forward(self, x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
         if self.merge is not None:

@@ -56,8 +56,3 @@ class Writer(TextModel):
     def room(self, prompt_length: int) -> int:
         """The most tokens that can be written for a prompt."""
         raise NotImplementedError
-
-
-def positions_of(real: Tensor) -> Tensor:
-    """Positions that count real tokens only, so that padding on either side changes nothing."""
-    return (real.cumsum(1) - 1).clamp(min=0)

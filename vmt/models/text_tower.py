@@ -41,9 +41,7 @@ class TextTower(Model):
     def forward(self, ids: Tensor) -> Tensor:
         """(batch, tokens) to (batch, width)."""
         config = self.config
-        require(
-            ids.shape[1] <= config.length, f"{ids.shape[1]} tokens are more than the model's {config.length}"
-        )
+        require(ids.shape[1] <= config.length, f"{ids.shape[1]} tokens are more than the model's {config.length}")
         if not config.causal:
             last = torch.full((1, 1), ids.shape[1] - 1, device=ids.device)
             return self.stack(self.tokens(ids), Context(keep=last))[:, 0]

@@ -52,9 +52,7 @@ class ViT(ImageModel):
     def __init__(self, config: ViTConfig) -> None:
         size = (config.image_size,) * 2 if isinstance(config.image_size, int) else config.image_size
         require(config.pool in ("average", "token", "attention"), f"unknown pool {config.pool!r}")
-        require(
-            0 < config.patch_size <= min(size), f"image size {size} is below one patch of {config.patch_size}"
-        )
+        require(0 < config.patch_size <= min(size), f"image size {size} is below one patch of {config.patch_size}")
         super().__init__(config, ImageInput(size, size), config.num_classes)
         self.embedding_width = config.width
         self.prefix_length = (config.pool == "token") + config.extra_tokens
@@ -88,9 +86,7 @@ class ViT(ImageModel):
         chosen = torch.rand(batch, count, device=squares.device).argsort(1)
         chosen = chosen[:, : max(1, round(count * (1 - self.patch_drop)))]
         prefix = torch.arange(self.prefix_length, device=squares.device).expand(batch, -1)
-        return squares.take_along_dim(chosen[..., None], 1), torch.cat(
-            (prefix, chosen + self.prefix_length), 1
-        )
+        return squares.take_along_dim(chosen[..., None], 1), torch.cat((prefix, chosen + self.prefix_length), 1)
 
     def features(self, pixels: Tensor) -> Tensor:
         if self.config.pool == "token":

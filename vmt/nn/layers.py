@@ -20,9 +20,7 @@ KERNELS: dict[str, Callable[["Layers"], Kernel]] = {
     "fused": lambda layers: Fused(layers.scale, layers.attention_dropout),
     "plain": lambda layers: Plain(layers.scale, layers.attention_dropout),
     "longformer": lambda layers: long.SlidingWindow(*layers.for_long_kernel, layers.global_tokens),
-    "bigbird": lambda layers: long.BlockSparse(
-        *layers.for_long_kernel, layers.global_tokens, layers.random_blocks
-    ),
+    "bigbird": lambda layers: long.BlockSparse(*layers.for_long_kernel, layers.global_tokens, layers.random_blocks),
     "transformer_xl": lambda layers: long.Segments(*layers.for_long_kernel),
     "linformer": lambda layers: long.LowRank(*layers.for_long_kernel, layers.length),
     "performer": lambda layers: long.RandomFeatures(layers.scale, layers.span, layers.per_head),
@@ -102,9 +100,7 @@ class Layers:
 
     def make_feed_forward(self) -> FeedForward:
         activation = choose("activation", self.activation, ACTIVATIONS)()
-        return FeedForward(
-            self.width, round(self.width * self.mlp_ratio), activation, self.bias, self.gated_mlp
-        )
+        return FeedForward(self.width, round(self.width * self.mlp_ratio), activation, self.bias, self.gated_mlp)
 
     def make_block(self, index: int, **branches: nn.Module) -> Block:
         """Block number `index`: the given branches, then a feed-forward one, each in a residual."""
@@ -117,9 +113,7 @@ class Layers:
         branches["mlp"] = self.make_feed_forward()
         return Block({name: residual(branch) for name, branch in branches.items()})
 
-    def make_stack(
-        self, positions: nn.Module | None, memory_width: int = 0, final_norm: bool = True
-    ) -> Stack:
+    def make_stack(self, positions: nn.Module | None, memory_width: int = 0, final_norm: bool = True) -> Stack:
         """With a `memory_width`, each block has cross-attention. Post-LN blocks need no final norm."""
 
         def block(index: int) -> Block:

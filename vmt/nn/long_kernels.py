@@ -12,6 +12,7 @@ from vmt.nn.context import Context
 from vmt.nn.kernels import Kernel
 from vmt.ops.attention import additive, fused_attention
 from vmt.ops.linear_attention import feature_attention, orthogonal_features
+from vmt.ops.positions import positions_of
 
 _NO_DENSE_MASKS = "a long-sequence kernel takes no mask or bias over all pairs; use rotary positions"
 
@@ -53,7 +54,7 @@ class Sparse(Kernel):
         queries, keys = query.shape[2], key.shape[2]
         real = key.new_ones(1, keys, dtype=torch.bool) if ctx.real is None else ctx.real
         if queries < keys:  # a few new tokens against a cache
-            at = (real.cumsum(1) - 1).clamp(min=0)
+            at = positions_of(real)
             seen = self.sees(at[:, -queries:, None], at[:, None], ctx.causal) & real[:, None]
             return ctx.kept(self._attend(query, key, value, seen[:, None]))
         if ctx.real is None:
@@ -65,9 +66,7 @@ class Sparse(Kernel):
         return ctx.kept(out.take_along_dim(order.argsort(1)[:, None, :, None], 2))
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, seen: Tensor) -> Tensor:
-        return fused_attention(
-            query, key, value, additive(seen, query.dtype), self.scale, self.active_dropout
-        )
+        return fused_attention(query, key, value, additive(seen, query.dtype), self.scale, self.active_dropout)
 
     def _in_blocks(self, query: Tensor, key: Tensor, value: Tensor, real: Tensor, causal: bool) -> Tensor:
         batch, _, tokens, _ = query.shape
@@ -114,9 +113,7 @@ class SlidingWindow(Sparse):
 class BlockSparse(Sparse):
     """Each block sees those beside it and a few random ones (Zaheer et al. 2020)."""
 
-    def __init__(
-        self, scale: float, dropout: float, span: int, global_tokens: int, random_blocks: int
-    ) -> None:
+    def __init__(self, scale: float, dropout: float, span: int, global_tokens: int, random_blocks: int) -> None:
         super().__init__(scale, dropout, span, global_tokens)
         self.random_blocks = random_blocks
 
@@ -130,9 +127,7 @@ def _far_blocks(block: int, causal: bool, count: int) -> list[int]:
     """Drawn from the block's number alone, so that neither the length nor the run changes the pattern."""
     before = max(block - 1, 0)
     choices, draws = before if causal else 2 * before + count, random.Random(block)
-    picked = (
-        {int(draws.random() * choices) for _ in range(count)} if choices else set()
-    )  # only `random` is stable
+    picked = {int(draws.random() * choices) for _ in range(count)} if choices else set()  # only `random` is stable
     return [each if each < before else each - before + block + 2 for each in sorted(picked)] + [-1] * (
         count - len(picked)
     )
@@ -153,22 +148,16 @@ class LowRank(Kernel):
 
     def __init__(self, scale: float, dropout: float, rank: int, length: int) -> None:
         super().__init__(scale, dropout)
-        require(
-            length > 0, "the linformer kernel needs the config's length: the most tokens that it will see"
-        )
+        require(length > 0, "the linformer kernel needs the config's length: the most tokens that it will see")
         self.mix = nn.Parameter(nn.init.normal_(torch.empty(length, rank), std=rank**-0.5))
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
-        require(
-            not ctx.causal, "the linformer kernel cannot be causal: each of its rows mixes past and future"
-        )
+        require(not ctx.causal, "the linformer kernel cannot be causal: each of its rows mixes past and future")
         require(ctx.bias is None and ctx.visible is None, _NO_DENSE_MASKS)
         require(key.shape[2] <= len(self.mix), f"{key.shape[2]} tokens are more than the config's length")
         mix = self.mix[: key.shape[2]]
         if ctx.real is not None:
-            mix = (F.embedding((ctx.real.cumsum(1) - 1).clamp(min=0), self.mix) * ctx.real[..., None])[
-                :, None
-            ]
+            mix = (F.embedding(positions_of(ctx.real), self.mix) * ctx.real[..., None])[:, None]
         mix = mix.mT.to(key.dtype)
         return fused_attention(ctx.kept(query), mix @ key, mix @ value, None, self.scale, self.active_dropout)
 

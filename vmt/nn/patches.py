@@ -18,9 +18,7 @@ class Patches(nn.Module):
         """(batch, 3, height, width) to (batch, tokens, 3 * size * size)."""
         size = self.size
         if pixels.ndim != 4 or pixels.shape[1] != 3 or min(pixels.shape[2:]) < size:
-            raise VmtError(
-                f"expected pixels of (batch, 3, {size} or more, {size} or more), not {pixels.shape}"
-            )
+            raise VmtError(f"expected pixels of (batch, 3, {size} or more, {size} or more), not {pixels.shape}")
         rows, columns = pixels.shape[2] // size, pixels.shape[3] // size
         whole = pixels[:, :, : rows * size, : columns * size]
         squares = whole.unflatten(3, (columns, size)).unflatten(2, (rows, size))

@@ -60,9 +60,7 @@ class Rotary(nn.Module):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         multiple = 4 if layout.grid else 2
-        require(
-            layout.head_width % multiple == 0, f"rotary positions need a head width that {multiple} divides"
-        )
+        require(layout.head_width % multiple == 0, f"rotary positions need a head width that {multiple} divides")
         self.pairs, self.prefix = layout.head_width // 2, layout.prefix
 
     def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
@@ -98,10 +96,8 @@ class BucketBias(nn.Module):
         self.table = nn.Parameter(nn.init.normal_(torch.empty(buckets, heads), std=0.02))
 
     def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
-        if ctx.cache:  # padding lies before a sequence, never inside it, so indices give distances
-            keys = torch.arange(ctx.cache.length + x.shape[1], device=x.device)[None]
-        else:
-            keys = ctx.places(x)
+        # With a cache, padding lies before a sequence and never inside it, so indices give distances.
+        keys = torch.arange(ctx.cache.length + x.shape[1], device=x.device)[None] if ctx.cache else ctx.places(x)
         offset = keys[:, None, :] - keys[:, -x.shape[1] :, None]
         buckets = ops.distance_buckets(offset, len(self.table), self.reach, self.two_sided)
         return x, ctx.with_bias(F.embedding(buckets, self.table).permute(0, 3, 1, 2))
@@ -125,9 +121,7 @@ class GridBias(nn.Module):
         )
         bias = F.embedding(down * (2 * self.grid[1] - 1) + across, self.table)
         bias = F.pad(bias, (0, 0, self.prefix, 0, self.prefix, 0))
-        bias = (
-            bias[None] if ctx.positions is None else bias[ctx.positions[:, :, None], ctx.positions[:, None]]
-        )
+        bias = bias[None] if ctx.positions is None else bias[ctx.positions[:, :, None], ctx.positions[:, None]]
         return x, ctx.with_bias(bias.permute(0, 3, 1, 2).contiguous())
 
 

@@ -10,9 +10,7 @@ from vmt.ops.token_loss import token_loss
 class Readout(nn.Module):
     """Logits from the input embeddings themselves or, if they are not `tied`, from weights of its own."""
 
-    def __init__(
-        self, size: int, width: int, tied: bool = True, bias: bool = False, scale: float = 1.0
-    ) -> None:
+    def __init__(self, size: int, width: int, tied: bool = True, bias: bool = False, scale: float = 1.0) -> None:
         super().__init__()
         self.scale = scale
         self.weight = None if tied else nn.Parameter(nn.init.normal_(torch.empty(size, width), std=0.02))
@@ -26,9 +24,7 @@ class Readout(nn.Module):
 
 
 class Vocabulary(nn.Module):
-    def __init__(
-        self, size: int, width: int, std: float, scale: float = 1.0, readout: Readout | None = None
-    ) -> None:
+    def __init__(self, size: int, width: int, std: float, scale: float = 1.0, readout: Readout | None = None) -> None:
         super().__init__()
         self.scale, self.readout = scale, readout
         self.weight = nn.Parameter(nn.init.normal_(torch.empty(size, width), std=std))
@@ -49,6 +45,4 @@ class Vocabulary(nn.Module):
         if hidden.is_cpu:  # a GPU would have to wait for their count
             hidden, targets = hidden[targets >= 0], targets[targets >= 0]
         readout = self.readout
-        return token_loss(
-            hidden * readout.scale, readout.matrix(self.weight), readout.bias, targets, smoothing
-        )
+        return token_loss(hidden * readout.scale, readout.matrix(self.weight), readout.bias, targets, smoothing)

@@ -15,6 +15,4 @@ def softmax_loss(logits: Tensor, matches: Tensor) -> Tensor:
 
 def sigmoid_loss(logits: Tensor, matches: Tensor) -> Tensor:
     """Each pair is a yes-or-no question; summed over pictures, averaged over texts."""
-    return (
-        F.binary_cross_entropy_with_logits(logits, matches.to(logits.dtype), reduction="none").sum(0).mean()
-    )
+    return F.binary_cross_entropy_with_logits(logits, matches.to(logits.dtype), reduction="none").sum(0).mean()

@@ -15,13 +15,7 @@ def orthogonal_features(count: int, width: int) -> Tensor:
 
 
 def feature_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    features: Tensor,
-    scale: float,
-    real: Tensor | None,
-    causal: bool,
+    query: Tensor, key: Tensor, value: Tensor, features: Tensor, scale: float, real: Tensor | None, causal: bool
 ) -> Tensor:
     """An estimate of softmax attention. If it is causal, there are as many queries as keys."""
     with torch.autocast(query.device.type, enabled=False):  # the exponentials need fp32's range

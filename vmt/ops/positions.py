@@ -53,3 +53,8 @@ def distance_buckets(offset: Tensor, buckets: int, reach: int, two_sided: bool) 
     near = buckets // 2
     far = near + ((distance.clamp(min=near) / near).log() / math.log(reach / near) * (buckets - near)).long()
     return side + torch.where(distance < near, distance, far.clamp(max=buckets - 1))
+
+
+def positions_of(real: Tensor) -> Tensor:
+    """Positions that count real tokens only, so that padding on either side changes nothing."""
+    return (real.cumsum(1) - 1).clamp(min=0)

@@ -16,6 +16,4 @@ def best_of(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     groups = F.pad(scores, (0, -scores.shape[1] % _GROUP), value=-math.inf).unflatten(1, (-1, _GROUP))
     chosen = groups.amax(2).topk(count).indices  # the best values lie in the groups with the best maxima
     values, inside = groups[torch.arange(len(scores))[:, None], chosen].flatten(1).topk(count)
-    return values, (chosen.gather(1, inside // _GROUP) * _GROUP + inside % _GROUP).clamp(
-        max=scores.shape[1] - 1
-    )
+    return values, (chosen.gather(1, inside // _GROUP) * _GROUP + inside % _GROUP).clamp(max=scores.shape[1] - 1)

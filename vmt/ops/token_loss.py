@@ -9,9 +9,7 @@ from torch import Tensor
 _LOGITS_AT_ONCE = {"cpu": 1 << 22, "other": 1 << 28}
 
 
-def token_loss(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0
-) -> Tensor:
+def token_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """The summed loss of `linear(hidden, weight, bias)` for (tokens, width) and (tokens). -1 is no target."""
     device = hidden.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden.dtype

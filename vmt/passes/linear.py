@@ -26,11 +26,7 @@ class InferenceLinear(nn.Module):
     """Multiplies in `dtype`, and gives `out_dtype`. It holds its own copy of the weights."""
 
     def __init__(
-        self,
-        linear: nn.Linear,
-        dtype: torch.dtype,
-        out_dtype: torch.dtype,
-        activation: nn.Module | None = None,
+        self, linear: nn.Linear, dtype: torch.dtype, out_dtype: torch.dtype, activation: nn.Module | None = None
     ) -> None:
         super().__init__()
         self.dtype, self.out_dtype, self.activation = dtype, out_dtype, activation
@@ -56,9 +52,7 @@ class InferenceLinear(nn.Module):
 class Int8Linear(InferenceLinear):
     """For a CPU: weights with a scale for each output, and inputs with a scale for each token."""
 
-    def __init__(
-        self, linear: nn.Linear, out_dtype: torch.dtype, activation: nn.Module | None = None
-    ) -> None:
+    def __init__(self, linear: nn.Linear, out_dtype: torch.dtype, activation: nn.Module | None = None) -> None:
         nn.Module.__init__(self)
         self.out_dtype, self.activation = out_dtype, activation
         levels = 127 if cpu_has("avx512_vnni") else 63  # without VNNI, sums of two products saturate
@@ -74,19 +68,7 @@ class Int8Linear(InferenceLinear):
         largest = x.abs().amax(-1, keepdim=True).add_(1e-20)
         unsigned = torch.addcdiv(_HALF_RANGE, x, largest, value=127).to(torch.uint8)
         y = torch.ops.onednn.qlinear_pointwise.default(
-            unsigned,
-            1.0,
-            0,
-            self.weight,
-            self.scales,
-            self.zeros,
-            self.unshift,
-            1.0,
-            0,
-            torch.float32,
-            "none",
-            [],
-            "",
+            unsigned, 1.0, 0, self.weight, self.scales, self.zeros, self.unshift, 1.0, 0, torch.float32, "none", [], ""
         )
         y = torch.addcmul(self.bias, y, largest, value=1 / 127, out=y)
         return (y if self.activation is None else self.activation(y)).to(self.out_dtype)
@@ -134,11 +116,7 @@ def pack_linears(model: nn.Module, dtype: torch.dtype) -> None:
 
 def _unfold_quick_gelu(mlp: FeedForward) -> None:
     """QuickGELU is SiLU between two scalings, which the weights on either side can absorb."""
-    if (
-        isinstance(mlp.activation, QuickGELU)
-        and isinstance(mlp.up, nn.Linear)
-        and isinstance(mlp.down, nn.Linear)
-    ):
+    if isinstance(mlp.activation, QuickGELU) and isinstance(mlp.up, nn.Linear) and isinstance(mlp.down, nn.Linear):
         slope, bias = QuickGELU.SLOPE, mlp.up.bias
         mlp.up = linear_from(mlp.up.weight * slope, None if bias is None else bias * slope)
         mlp.down = linear_from(mlp.down.weight / slope, mlp.down.bias)

@@ -24,8 +24,12 @@ class Record:
     """Of the whole picture, if the keys lie on one."""
 
 
-def record_attention(model: M, run: Callable[[M], object]) -> dict[str, Record]:
-    """What each dense attention does during `run`, by its module's name, in order."""
+def record_attention(model: M, run: Callable[[M], Tensor], explain: bool = False) -> dict[str, Record]:
+    """What each dense attention does during `run`, by its module's name, in order.
+
+    With `explain`, `run` gives a number, and each weight is scaled by how much it raises that number
+    (Chefer et al. 2021).
+    """
     records: dict[str, Record] = {}
     whole_grids: list[Grid] = []
 
@@ -35,7 +39,7 @@ def record_attention(model: M, run: Callable[[M], object]) -> dict[str, Record]:
             self.name = name
 
         def weights(self, query: Tensor, key: Tensor, ctx: Context) -> Tensor:
-            weights = super().weights(query, key, ctx.but(keep=None))
+            weights = super().weights(query, key, ctx.but(keep=None)).requires_grad_(explain)
             records[self.name] = Record(weights, whole_grids.pop() if whole_grids else ctx.grid)
             return ctx.kept(weights)
 
@@ -48,6 +52,12 @@ def record_attention(model: M, run: Callable[[M], object]) -> dict[str, Record]:
             module.register_forward_pre_hook(note_grid)
         elif isinstance(module, Fused | Plain):
             model.set_submodule(name, Recorder(module.scale, name.removesuffix(".kernel")))
-    with torch.inference_mode():
-        run(model.eval())
-    return records
+    with torch.set_grad_enabled(explain):
+        result = run(model.eval())
+    if not explain:
+        return records
+    slopes = torch.autograd.grad(result, [record.weights for record in records.values()])
+    return {
+        name: Record((record.weights.detach() * slope).clamp(min=0), record.grid)
+        for (name, record), slope in zip(records.items(), slopes, strict=True)
+    }

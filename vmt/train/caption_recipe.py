@@ -19,7 +19,8 @@ from vmt.data.text import CLEANERS, train_tokenizer
 from vmt.models.clip import CLIP
 from vmt.models.vit import ViT
 from vmt.train.contrastive import Contrastive
-from vmt.train.image_recipe import PictureSettings, power_of_two, set_drop_path
+from vmt.train.image_recipe import PictureSettings, set_drop_path
+from vmt.train.settings import power_of_two
 from vmt.train.starting import starting_model
 
 _WEB_SCALE = 1_000_000
@@ -63,9 +64,7 @@ def read_splits(config: ContrastiveSettings) -> CaptionSplits:
     else:
         kept, held = hold_out(train.paths, np.zeros(len(train), int), config.seed, share=0.1)
         train, val = train.take(kept), train.take(held)
-    require(
-        len(train) > 1 and len(val), f"{config.data} has too few different pictures to train and validate on"
-    )
+    require(len(train) > 1 and len(val), f"{config.data} has too few different pictures to train and validate on")
     log.info(
         f"{len(train):,} pictures with {len(train.pairs):,} captions to train on, "
         f"{len(val):,} {'held out ' * (not config.val)}to validate on"
@@ -96,9 +95,7 @@ def suited_defaults(config: ContrastiveSettings, splits: CaptionSplits) -> dict[
 
 def two_towers(config: ContrastiveSettings, splits: CaptionSplits) -> CLIP:
     model = _pretrained(config) if config.init else _from_scratch(config, splits.train)
-    require(
-        isinstance(model.image, ViT) or not config.patch_drop, "--patch-drop needs a ViT as the image tower"
-    )
+    require(isinstance(model.image, ViT) or not config.patch_drop, "--patch-drop needs a ViT as the image tower")
     if isinstance(model.image, ViT):
         model.image.patch_drop = config.patch_drop
     if config.freeze != "nothing":
@@ -134,16 +131,10 @@ def _from_scratch(config: ContrastiveSettings, train: Captioned) -> CLIP:
     return model
 
 
-def contrastive_task(
-    model: CLIP, splits: CaptionSplits, config: ContrastiveSettings
-) -> tuple[Contrastive, Data]:
-    train = CaptionedPictures(
-        splits.train, model.processor, Augmenter(config), config.captions, config.start_size
-    )
+def contrastive_task(model: CLIP, splits: CaptionSplits, config: ContrastiveSettings) -> tuple[Contrastive, Data]:
+    train = CaptionedPictures(splits.train, model.processor, Augmenter(config), config.captions, config.start_size)
     val = CaptionedPictures(splits.val, model.processor, None, 1)
     facts = {"training data": splits.train.digest(), "validation data": splits.val.digest()}
     objective = Contrastive(model, val, config.keep)
     objective.evaluate_at_start = bool(config.init)
-    return objective, Data(
-        train, val, config.batch_size, facts, splits.val.paths if splits.held_out else None
-    )
+    return objective, Data(train, val, config.batch_size, facts, splits.val.paths if splits.held_out else None)

@@ -38,8 +38,7 @@ def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, in
         return "; ".join(names[index] for index in chosen.nonzero()[:, 0]) or "nothing"
 
     mistakes = [
-        (inputs[row], listed(truth[row]), listed(said[row]), round(float(scores[row].max()), 4))
-        for row in worst
+        (inputs[row], listed(truth[row]), listed(said[row]), round(float(scores[row].max()), 4)) for row in worst
     ]
     write_csv(out / "mistakes.csv", ("input", "is", "said", "score"), mistakes)
     if card.image:
@@ -69,10 +68,7 @@ def _plot_confusion(path: Path, names: list[str], truth: Tensor, said: Tensor) -
 
 def _plot_mistakes(out: Path, mistakes: list[tuple[str, str, str, float]], count: int) -> None:
     panels = [
-        (
-            thumbnail(path),
-            f"is {short(truth, 20)}\nsaid {short(said, 20)} ({score:.0%})\n{short(Path(path).name, 28)}",
-        )
+        (thumbnail(path), f"is {short(truth, 20)}\nsaid {short(said, 20)} ({score:.0%})\n{short(Path(path).name, 28)}")
         for path, truth, said, score in mistakes[:_MOST_MISTAKES]
     ]
     contact_sheet(out, panels, f"{len(mistakes):,} of {count:,} wrong" + "; the surest first" * bool(panels))

@@ -55,9 +55,7 @@ class Classification(Objective):
 
     def predict(self, model: Callable[[Tensor], Tensor], batches: Iterable[Batch]) -> list[Tensor]:
         """All logits, labels and indices into the source, on the CPU."""
-        parts = [
-            (model(self.inputs(batch)).float().cpu(), batch["labels"], batch["index"]) for batch in batches
-        ]
+        parts = [(model(self.inputs(batch)).float().cpu(), batch["labels"], batch["index"]) for batch in batches]
         return [torch.cat(column).cpu() for column in zip(*parts, strict=True)]
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
@@ -72,9 +70,7 @@ class Classification(Objective):
             merit = scores["mAP"] = mean_average_precision(logits.nan_to_num(), labels)
         else:
             scores["mean_recall"] = mean_recall(logits.argmax(1), labels[:, 0])
-            merit = (
-                scores["top1"] + scores["mean_recall"]
-            ) / 2  # so that giving up a rare class does not pay
+            merit = (scores["top1"] + scores["mean_recall"]) / 2  # so that giving up a rare class does not pay
         return scores | {"score": merit - 1e-4 * loss}  # on a small set, ties are common
 
     def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:

@@ -67,9 +67,7 @@ class Contrastive(Objective):
                 return self.embed(part)
 
         with torch.no_grad():
-            held = [
-                [each.requires_grad_() for each in embed(part, number)] for number, part in enumerate(early)
-            ]
+            held = [[each.requires_grad_() for each in embed(part, number)] for number, part in enumerate(early)]
         images, texts = map(torch.cat, zip(*held, embed(last, len(early)), strict=True))
         metrics = self.compare(images, texts, batch)
         scale(metrics["loss"]).backward()
@@ -93,13 +91,9 @@ class Contrastive(Objective):
         images = torch.zeros(len(data), model.embedding_width)
         read = torch.zeros(len(data), dtype=torch.bool)
         for batch in batches:
-            images[batch["index"].cpu()] = model.encode_image(
-                model.processor.normalize(batch["pixels"])
-            ).cpu()
+            images[batch["index"].cpu()] = model.encode_image(model.processor.normalize(batch["pixels"])).cpu()
             read[batch["index"].cpu()] = True
-        parts = (
-            model.processor.pad(self.val.ids, part) for part in torch.arange(len(self.val.ids)).split(128)
-        )
+        parts = (model.processor.pad(self.val.ids, part) for part in torch.arange(len(self.val.ids)).split(128))
         texts = torch.cat([model.encode_text(ids.to(model.device)).cpu() for ids in parts])
         found = recall(images, texts, data.pairs[read[data.pairs[:, 0]]])
         scores = {f"{way}_r{top}": value for way, values in found.items() for top, value in values.items()}

@@ -8,9 +8,7 @@ from vmt.base.plots import figure
 
 def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
     names = dict.fromkeys(name for line in history for name in line)
-    scored = [
-        name for name in names if name.startswith(("val_", "averaged_")) and not name.endswith("_score")
-    ]
+    scored = [name for name in names if name.startswith(("val_", "averaged_")) and not name.endswith("_score")]
     losses = [name for name in scored if name.endswith("_loss")]
     panels = {
         "Loss": ["loss", *losses],

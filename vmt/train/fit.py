@@ -31,9 +31,7 @@ _SAVE_SECONDS, _PLOT_SECONDS = 600, 60
 _STEPS_WORTH_COMPILING = 2000
 
 
-def fit(
-    objective: Objective, data: Data, optimizer: torch.optim.Optimizer, config: Settings
-) -> dict[str, float]:
+def fit(objective: Objective, data: Data, optimizer: torch.optim.Optimizer, config: Settings) -> dict[str, float]:
     """Train into `config.folder`, or go on with the run that is there. Returns the best model's scores.
 
     Ctrl-C or SIGTERM finishes the step, saves, and exits with the shell's status for that signal.
@@ -69,9 +67,7 @@ class _Loop:
             self._evaluate()
         evaluate_every = self.data.steps_per_epoch * math.ceil(config.epochs / _MOST_EVALUATIONS)
         with _stop_requests() as signals, progress_bar(self.data.train.unit) as bar:
-            task = bar.add_task(
-                "training", total=self.steps, completed=stepper.step, each=self.data.rows_per_step
-            )
+            task = bar.add_task("training", total=self.steps, completed=stepper.step, each=self.data.rows_per_step)
             self.logged_at = time.monotonic()
             for batch in self.data.training(config.seed, stepper.step, self.steps, self.workers, self._pin):
                 self.unlogged.append(stepper.take(self._to_device(batch)))
@@ -86,9 +82,7 @@ class _Loop:
                 if saving:
                     self._save()
                 if stopping:
-                    log.info(
-                        f"stopped and saved at step {stepper.step:,}; the same command goes on from there"
-                    )
+                    log.info(f"stopped and saved at step {stepper.step:,}; the same command goes on from there")
                     raise SystemExit(128 + signals[0])
                 bar.advance(task)
         return self._finish()
@@ -101,9 +95,7 @@ class _Loop:
             self.stepper.parts = config.accumulate
         else:
             sample, _ = data.train.load(Draw(data.typical_batch[:2]))
-            self.stepper.parts = parts_needed(
-                self.objective, self._to_device(sample), len(data.typical_batch)
-            )
+            self.stepper.parts = parts_needed(self.objective, self._to_device(sample), len(data.typical_batch))
         long_on_gpu = self.device.type == "cuda" and self.steps >= _STEPS_WORTH_COMPILING
         if config.compile == "on" or (config.compile == "auto" and long_on_gpu):
             self.stepper.compile()
@@ -125,10 +117,7 @@ class _Loop:
         """Write the means since the last line, and return the loss. Only this waits for the device."""
         taken, stepper = [metrics for metrics in self.unlogged if metrics], self.stepper
         if not taken:
-            require(
-                len(self.unlogged) < _LOG_EVERY,
-                f"the training data cannot be read: {some(self.data.failures, 2)}",
-            )
+            require(len(self.unlogged) < _LOG_EVERY, f"the training data cannot be read: {some(self.data.failures, 2)}")
             return math.nan
         values = {name: torch.stack([metrics[name].float() for metrics in taken]) for name in taken[0]}
         means = {name: value[value.isfinite()].mean().item() for name, value in values.items()}
@@ -153,9 +142,7 @@ class _Loop:
         with torch.no_grad(), model.autocast():
             yield map(
                 self._to_device,
-                self.data.validation(
-                    math.ceil(self.config.batch_size / self.stepper.parts), self.workers, self._pin
-                ),
+                self.data.validation(math.ceil(self.config.batch_size / self.stepper.parts), self.workers, self._pin),
             )
         self.model.train()
 
@@ -170,18 +157,13 @@ class _Loop:
                 scores = self.objective.evaluate(model, batches)
             self.run.log(step, epoch=self._epoch, **{prefix + name: value for name, value in scores.items()})
             log.info(f"epoch {self._epoch:g}, {prefix[:-1]}: {summary(scores)}")
-            if all(map(math.isfinite, scores.values())) and scores["score"] > self.best.get(
-                "score", -math.inf
-            ):
+            if all(map(math.isfinite, scores.values())) and scores["score"] > self.best.get("score", -math.inf):
                 self.best = {"step": step, **scores}
                 save(model, self.run.folder / "best")
 
     def _save(self) -> None:
         finite = torch.stack([parameter.isfinite().all() for parameter in self.model.parameters()]).all()
-        require(
-            finite,
-            f"the weights overflowed by step {self.stepper.step}, and were not saved. Try a lower --lr",
-        )
+        require(finite, f"the weights overflowed by step {self.stepper.step}, and were not saved. Try a lower --lr")
         self.run.save_state(self.stepper.state() | {"best": self.best})
         save(self.model, self.run.folder / "last")
         if time.monotonic() - self.plotted_at > _PLOT_SECONDS:
@@ -196,17 +178,13 @@ class _Loop:
         self._plot()
         require(self.best, "validation never gave a finite score. Try a lower --lr")
         best = read_folder(self.run.folder / "best").to(self.device)
-        if start := next(
-            (line for line in self.run.history() if line["step"] == 0 and "val_score" in line), None
-        ):
+        if start := next((line for line in self.run.history() if line["step"] == 0 and "val_score" in line), None):
             before = {name[4:]: value for name, value in start.items() if name.startswith("val_")}
             log.info(f"before training: {summary(before)}")
         with self._validating(best) as batches:
             if final := self.objective.report(best, batches, self.data.val, self.run.folder):
                 self.run.log(self.stepper.step, **final)
-        log.info(
-            f"best, from step {self.best['step']:,}: {summary(self.best)}; in {self.run.folder / 'best'}"
-        )
+        log.info(f"best, from step {self.best['step']:,}: {summary(self.best)}; in {self.run.folder / 'best'}")
         return self.best
 
 

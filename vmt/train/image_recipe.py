@@ -1,6 +1,5 @@
 """What the recipes that classify pictures share: flags, data, and defaults that suit the data."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower
 from vmt.nn.stack import Residual
 from vmt.train.classification import Classification
-from vmt.train.settings import Settings
+from vmt.train.settings import Settings, power_of_two
 from vmt.train.starting import starting_model
 
 _IMAGENET_SCALE = 1_000_000
@@ -112,14 +111,8 @@ def suited_defaults(config: ClassifierSettings, splits: Splits, sample_model: st
     }
 
 
-def power_of_two(near: float, least: int, most: int) -> int:
-    return min(max(2 ** round(math.log2(near)), least), most)
-
-
 def classifier_for(config: ClassifierSettings, splits: Splits) -> ImageModel:
-    model = image_tower(
-        starting_model(config, **({"image_size": config.image_size} if config.image_size else {}))
-    )
+    model = image_tower(starting_model(config, **({"image_size": config.image_size} if config.image_size else {})))
     if config.init and config.image_size:
         model.describe(image=model.processor.image.at(config.image_size))
     model.relabel(splits.train.classes, splits.train.names, splits.multi_label)
@@ -133,12 +126,8 @@ def set_drop_path(model: ImageModel, rate: float) -> None:
         residual.drop_path = residual.drop_path or rate * (index // 2) / max(len(residuals) // 2 - 1, 1)
 
 
-def classification_task(
-    model: ImageModel, splits: Splits, config: ClassifierSettings
-) -> tuple[Classification, Data]:
-    train = LabelledPictures(
-        splits.train, model.processor, Augmenter(config), config.balance, config.start_size
-    )
+def classification_task(model: ImageModel, splits: Splits, config: ClassifierSettings) -> tuple[Classification, Data]:
+    train = LabelledPictures(splits.train, model.processor, Augmenter(config), config.balance, config.start_size)
     data = splits.as_data(train, LabelledPictures(splits.val, model.processor), config.batch_size)
     priors = train.class_shares() if config.balance else None
     return Classification(model, config.smoothing, config.mixup, config.cutmix, priors), data

@@ -1,4 +1,4 @@
-"""The flags, data and defaults of language modelling and of text classification."""
+"""The flags, data and defaults of language modelling."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,15 +10,12 @@ import torch
 from vmt.base.console import log
 from vmt.base.errors import require
 from vmt.data.batches import Data
-from vmt.data.corpora import labelled_text_splits, read_running_text
-from vmt.data.splits import Splits
+from vmt.data.corpora import read_running_text
 from vmt.data.text import paragraphs
-from vmt.data.text_samples import number_languages, python_reference
-from vmt.data.text_sources import LabelledTexts, MaskedWindows, TextWindows
+from vmt.data.text_samples import python_reference
+from vmt.data.text_sources import MaskedWindows, TextWindows
 from vmt.models.decoder import Decoder
 from vmt.models.encoder import Encoder
-from vmt.train.classification import Classification
-from vmt.train.image_recipe import power_of_two
 from vmt.train.text_objectives import LanguageModelling
 from vmt.train.text_recipe import MUON, TextSettings, text_model
 
@@ -46,20 +43,14 @@ def read_texts(config: LanguageSettings) -> tuple[str, str]:
     return train, val
 
 
-def language_defaults(config: LanguageSettings, characters: int) -> dict[str, Any]:
+def suited_defaults(config: LanguageSettings, characters: int) -> dict[str, Any]:
     if config.init:
         return {"optimizer": "adamw", "lr": 5e-5, "epochs": 2, "batch_size": 8, "length": 256, "average": 0.0}
     family = "bert" if config.masked else "gpt"
     if characters >= 1e9:
         return {"model": f"{family}_base"}
     if characters >= 2e7:
-        return MUON | {
-            "model": f"{family}_small",
-            "vocabulary": 8192,
-            "length": 512,
-            "batch_size": 32,
-            "epochs": 4,
-        }
+        return MUON | {"model": f"{family}_small", "vocabulary": 8192, "length": 512, "batch_size": 32, "epochs": 4}
     epochs = 4 if config.data is None else int(np.clip(round(1e4 / characters**0.5), 4, 20))
     size = {"vocabulary": 1024, "length": 128, "batch_size": 16, "epochs": epochs, "dropout": 0.1}
     return MUON | size | {"model": f"{family}_tiny"}
@@ -89,36 +80,3 @@ def language_task(texts: tuple[str, str], config: LanguageSettings) -> tuple[Lan
     return LanguageModelling(model, len(texts[1])), Data(
         windows(texts[0], True), windows(texts[1], False), config.batch_size, facts
     )
-
-
-def read_text_splits(config: TextSettings) -> Splits:
-    if config.data is None:
-        log.info("no --data, so training on the built-in sample: synthetic numbers in English or German")
-    splits = labelled_text_splits(config.data, config.val, config.seed) if config.data else number_languages()
-    log.info(splits.summary("texts"))
-    return splits
-
-
-def text_classification_defaults(config: TextSettings, splits: Splits) -> dict[str, Any]:
-    count = len(splits.train)
-    batch_size = power_of_two(count**0.5 / 2, 16, 256)
-    if config.init:
-        return {"batch_size": batch_size, "epochs": int(np.clip(round(160 / count**0.5), 2, 12))}
-    return MUON | {
-        "batch_size": batch_size,
-        "epochs": 3 if config.data is None else 6,
-        "lr": 1e-3,
-        "dropout": 0.2,
-        "average": 0.99,
-    }
-
-
-def text_classification_task(splits: Splits, config: TextSettings) -> tuple[Classification, Data]:
-    model = text_model(Encoder, config, splits.train.inputs, wrap="both")
-    model.relabel(splits.train.classes, splits.train.names)
-    train, val = (
-        LabelledTexts(model.processor.encode(each.inputs), each.labels, model.config.pad_id)
-        for each in (splits.train, splits.val)
-    )
-    counts = torch.from_numpy(splits.train.counts())
-    return Classification(model, priors=counts / counts.sum()), splits.as_data(train, val, config.batch_size)

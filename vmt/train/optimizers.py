@@ -19,9 +19,7 @@ def make_optimizer(model: Model, settings: Settings) -> torch.optim.Optimizer:
     model.to(pick_device(settings.device))
     matrices = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}
     # Neighbouring pixels are so alike that AdamW learns little but colours from them, where Muon evens that out.
-    hidden = {
-        each for block in model.modules() if isinstance(block, Block | Patches) for each in block.parameters()
-    }
+    hidden = {each for block in model.modules() if isinstance(block, Block | Patches) for each in block.parameters()}
     groups = defaultdict(list)
     for parameter, depth in _layers_below_top(model).items():
         if parameter.requires_grad:

@@ -41,9 +41,7 @@ class Run:
         self.board = _tensorboard(folder / "tensorboard") if tensorboard else None
 
     def log(self, step: int, **values: float) -> None:
-        line = {"step": step} | {
-            name: value if math.isfinite(value) else None for name, value in values.items()
-        }
+        line = {"step": step} | {name: value if math.isfinite(value) else None for name, value in values.items()}
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
         if self.board:
@@ -67,9 +65,7 @@ class Run:
             try:
                 state = torch.load(path, map_location="cpu", weights_only=True)
             except (RuntimeError, EOFError, pickle.UnpicklingError):
-                raise VmtError(
-                    f"{path} is damaged; start from --init {self.folder / 'last'} in a new --out"
-                ) from None
+                raise VmtError(f"{path} is damaged; start from --init {self.folder / 'last'} in a new --out") from None
         else:
             trained = (self.folder / "last").exists()
             require(not trained, f"{self.folder} holds a run whose resume.pt is gone; choose another --out")
@@ -107,9 +103,7 @@ def _claim(folder: Path, settings: Settings, data: Data) -> None:
         check_format(record, stored.get("format"), FORMAT)
         theirs = stored["settings"]
         shared = sorted((ours.keys() & theirs.keys()) - _FREE)
-        differ = [
-            f"{name} was {theirs[name]}, is {ours[name]}" for name in shared if ours[name] != theirs[name]
-        ]
+        differ = [f"{name} was {theirs[name]}, is {ours[name]}" for name in shared if ours[name] != theirs[name]]
         if not differ:
             return
         started = any((folder / name).exists() for name in ("best", "last", "resume.pt"))

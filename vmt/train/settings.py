@@ -1,5 +1,6 @@
 """The flags that every recipe takes."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -87,8 +88,10 @@ def parse(config: type[S], arguments: list[str] | None, **defaults: Any) -> S:
     A recipe parses twice: once to find its data, and again with defaults that suit that data.
     """
     default = replace(config(), **defaults)
-    parsed = tyro.cli(config, args=arguments, default=default)
-    require(
-        not parsed.init or parsed.model == default.model, "give --model (from scratch) or --init, not both"
-    )
+    parsed = tyro.cli(config, args=arguments, default=default, config=(tyro.conf.DisallowNone,))
+    require(not parsed.init or parsed.model == default.model, "give --model (from scratch) or --init, not both")
     return parsed
+
+
+def power_of_two(near: float, least: int, most: int) -> int:
+    return min(max(2 ** round(math.log2(near)), least), most)

@@ -17,9 +17,7 @@ from vmt.train.settings import Settings
 class Stepper:
     """Nothing here waits for the device: a step that is not finite is skipped by a flag on it."""
 
-    def __init__(
-        self, objective: Objective, optimizer: torch.optim.Optimizer, settings: Settings, steps: int
-    ) -> None:
+    def __init__(self, objective: Objective, optimizer: torch.optim.Optimizer, settings: Settings, steps: int) -> None:
         self.objective, self.optimizer, self.settings, self.steps = objective, optimizer, settings, steps
         self.model = objective.model
         device = self.model.device
@@ -62,9 +60,7 @@ class Stepper:
             # Early on, a long memory would hold mostly the starting weights.
             decay = min(self.settings.average, self.step / (self.step + 9))
             with torch.no_grad():
-                torch._foreach_lerp_(
-                    list(self.average.parameters()), list(self.model.parameters()), 1 - decay
-                )
+                torch._foreach_lerp_(list(self.average.parameters()), list(self.model.parameters()), 1 - decay)
         return metrics | {"grad_norm": norm, "skipped": skip.float()}
 
     @property
@@ -83,10 +79,5 @@ class Stepper:
                 part.load_state_dict(state[name])
 
     def _parts(self) -> dict[str, Any]:
-        parts = {
-            "model": self.model,
-            "optimizer": self.optimizer,
-            "scaler": self.scaler,
-            "average": self.average,
-        }
+        parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler, "average": self.average}
         return {name: part for name, part in parts.items() if part is not None}

@@ -47,8 +47,7 @@ class TokenPrediction(Objective):
     def totals(self, model: Any, batches: Iterable[Batch]) -> tuple[float, int]:
         """The summed loss in nats, without smoothing, and the number of targets."""
         parts = [
-            (model.tokens.loss(self.hidden(model, batch), batch[self.targets]), self.weight(batch))
-            for batch in batches
+            (model.tokens.loss(self.hidden(model, batch), batch[self.targets]), self.weight(batch)) for batch in batches
         ]
         return sum(float(loss) for loss, _ in parts), sum(int(count) for _, count in parts)
 
@@ -79,9 +78,7 @@ class Translation(TokenPrediction):
     targets = "target"
     _MOST_FOR_BLEU = 3000
 
-    def __init__(
-        self, model: EncoderDecoder, smoothing: float, val: Parallel, test: Parallel | None = None
-    ) -> None:
+    def __init__(self, model: EncoderDecoder, smoothing: float, val: Parallel, test: Parallel | None = None) -> None:
         super().__init__(model)
         self.smoothing, self.splits = smoothing, {"val": val} | ({"test": test} if test else {})
 
@@ -124,7 +121,4 @@ def _bleu(texts: list[str], pairs: Parallel, lowercase: bool) -> dict[str, Any]:
     from sacrebleu import BLEU
 
     metric = BLEU(lowercase=lowercase, force=True)
-    return {
-        "score": metric.corpus_score(texts, [list(pairs.targets)]).score,
-        "signature": str(metric.get_signature()),
-    }
+    return {"score": metric.corpus_score(texts, [list(pairs.targets)]).score, "signature": str(metric.get_signature())}

@@ -15,7 +15,7 @@ from vmt.data.text import Sequences
 from vmt.data.text_samples import number_pairs
 from vmt.data.text_sources import SentencePairs
 from vmt.models.encoder_decoder import EncoderDecoder
-from vmt.train.image_recipe import power_of_two
+from vmt.train.settings import power_of_two
 from vmt.train.text_objectives import Translation
 from vmt.train.text_recipe import MUON, TextSettings, text_model
 
@@ -48,25 +48,17 @@ class Corpus:
 
 def read_corpus(config: TranslationSettings) -> Corpus:
     if config.data is None:
-        log.info(
-            "no --data, so training on the built-in sample: synthetic lists of numbers, English to German"
-        )
-    found = (
-        find_parallel(config.data, config.source, config.target) if config.data else {"train": number_pairs()}
-    )
+        log.info("no --data, so training on the built-in sample: synthetic lists of numbers, English to German")
+    found = find_parallel(config.data, config.source, config.target) if config.data else {"train": number_pairs()}
     require("train" in found, f"{config.data} has no train.{config.source}")
     if config.val:
         given = find_parallel(config.val, config.source, config.target)
         found["val"] = given.get("val") or next(iter(given.values()))
     train, held_out = found["train"], "val" not in found
     if held_out:
-        kept, held = hold_out_texts(
-            train.sources, np.zeros(len(train), int), config.seed, min(0.05, 2000 / len(train))
-        )
+        kept, held = hold_out_texts(train.sources, np.zeros(len(train), int), config.seed, min(0.05, 2000 / len(train)))
         train, found["val"] = train.take(kept), train.take(held)
-    log.info(
-        f"{len(train):,} pairs to train on, {len(found['val']):,} {'held out ' * held_out}to validate on"
-    )
+    log.info(f"{len(train):,} pairs to train on, {len(found['val']):,} {'held out ' * held_out}to validate on")
     return Corpus(train, found["val"], found.get("test"), held_out)
 
 
@@ -95,15 +87,9 @@ def translation_task(corpus: Corpus, config: TranslationSettings) -> tuple[Trans
 
     def source_of(pairs: Parallel) -> SentencePairs:
         """A pair that is too long is left out, as its cut halves would no longer match."""
-        sides = [
-            Sequences(processor.require_tokenizer().encode_all(side))
-            for side in (pairs.sources, pairs.targets)
-        ]
+        sides = [Sequences(processor.require_tokenizer().encode_all(side)) for side in (pairs.sources, pairs.targets)]
         fits = np.flatnonzero(np.maximum(*(side.lengths.numpy() for side in sides)) <= model.config.length)
-        require(
-            len(fits),
-            f"every pair is longer than the model's {model.config.length} tokens; see --set length=N",
-        )
+        require(len(fits), f"every pair is longer than the model's {model.config.length} tokens; see --set length=N")
         if len(fits) < len(pairs):
             log.warning(
                 f"left out {len(pairs) - len(fits):,} pairs longer than the model's {model.config.length} tokens"

@@ -41,10 +41,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], widths
 
 
 def check_figure(path: Path, flag: str) -> None:
-    require(
-        path.suffix.lower() in (".png", ".jpg", ".svg", ".pdf"),
-        f"{flag} must end in .png, .jpg, .svg or .pdf",
-    )
+    require(path.suffix.lower() in (".png", ".jpg", ".svg", ".pdf"), f"{flag} must end in .png, .jpg, .svg or .pdf")
 
 
 def with_lines(arguments: list[str], file: Path | None) -> list[str]:
@@ -53,10 +50,7 @@ def with_lines(arguments: list[str], file: Path | None) -> list[str]:
 
     if file is None:
         return arguments
-    return [
-        *arguments,
-        *([line.rstrip("\r\n") for line in sys.stdin] if str(file) == "-" else read_lines(file)),
-    ]
+    return [*arguments, *([line.rstrip("\r\n") for line in sys.stdin] if str(file) == "-" else read_lines(file))]
 
 
 def pictures_in(paths: Sequence[str]) -> Iterator[str]:
@@ -70,9 +64,7 @@ def pictures_in(paths: Sequence[str]) -> Iterator[str]:
     return chain([first or ""], found)
 
 
-def with_progress(
-    results: Iterable[T], paths: Sequence[str], doing: str, printing: bool = True
-) -> Iterable[T]:
+def with_progress(results: Iterable[T], paths: Sequence[str], doing: str, printing: bool = True) -> Iterable[T]:
     """A bar, unless the results themselves are appearing on the terminal."""
     from vmt.data.walk import expand
 

@@ -59,13 +59,7 @@ def attention(
         tables = text_attention.token_maps(model, path, view, layer)
         text_attention.draw(tables, out)
         lines = [
-            {
-                "input": path,
-                "view": each.title,
-                "queries": each.queries,
-                "keys": each.keys,
-                "heat": each.heat.tolist(),
-            }
+            {"input": path, "view": each.title, "queries": each.queries, "keys": each.keys, "heat": each.heat.tolist()}
             for each in tables
         ]
     if flags.json:
@@ -103,8 +97,7 @@ def check(data: Path, /, val: Path | None = None, json: bool = False) -> int:
         return int(bool(problems))
     classes = [finding for finding in findings if finding["kind"] == "class"]
     rows = [
-        (each["class"], *each["counts"].values(), each["name"] * (each["name"] != each["class"]))
-        for each in classes
+        (each["class"], *each["counts"].values(), each["name"] * (each["name"] != each["class"])) for each in classes
     ]
     print_table(("class", *splits, ""), [*rows, ("all", *map(len, splits.values()), "")])
     wording = {
@@ -126,9 +119,7 @@ def models(json: bool = False) -> None:
     from vmt.hub.weights import skeleton
     from vmt.models import PRESETS
 
-    sizes = {
-        name: sum(each.numel() for each in skeleton(config).parameters()) for name, config in PRESETS.items()
-    }
+    sizes = {name: sum(each.numel() for each in skeleton(config).parameters()) for name, config in PRESETS.items()}
     if json:
         for name, size in sizes.items():
             print_json({"name": name, "kind": "preset", "family": PRESETS[name].family, "weights": size})

@@ -4,14 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vmt.apps.commands.common import (
-    ModelFlags,
-    pictures_in,
-    print_json,
-    print_table,
-    with_lines,
-    with_progress,
-)
+from vmt.apps.commands.common import ModelFlags, pictures_in, print_json, print_table, with_lines, with_progress
 from vmt.base.console import log
 from vmt.base.errors import require
 
@@ -35,9 +28,7 @@ def classify(inputs: list[str], /, flags: ModelFlags, top: int = 5, input: Path 
     if classifier.card.image is None:
         return print_results(classifier.stream(inputs, top), flags.json, key="input")
     paths = [path for path in inputs if path]
-    return print_results(
-        with_progress(classifier.stream(pictures_in(paths), top), paths, "classifying"), flags.json
-    )
+    return print_results(with_progress(classifier.stream(pictures_in(paths), top), paths, "classifying"), flags.json)
 
 
 def zero_shot(
@@ -70,9 +61,7 @@ def zero_shot(
     from vmt.apps.embedder import DEFAULT_MODEL
     from vmt.apps.zero_shot import ZeroShotClassifier
 
-    named = len(labels) == 1 and (
-        labels[0] == "imagenet" or labels[0].endswith(".txt") or Path(labels[0]).is_file()
-    )
+    named = len(labels) == 1 and (labels[0] == "imagenet" or labels[0].endswith(".txt") or Path(labels[0]).is_file())
     classifier = ZeroShotClassifier(
         labels[0] if named else labels,
         flags.model or DEFAULT_MODEL,
@@ -117,9 +106,7 @@ def print_results(results: Iterable["Result"], json: bool, key: str = "path") ->
     return int(failed)
 
 
-def evaluate(
-    data: Path, /, flags: ModelFlags, labels: str | None = None, templates: list[str] | None = None
-) -> int:
+def evaluate(data: Path, /, flags: ModelFlags, labels: str | None = None, templates: list[str] | None = None) -> int:
     """Score a model: accuracy on classes (zero-shot, if it has a text tower), or recall on captions.
 
     Args:

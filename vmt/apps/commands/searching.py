@@ -94,11 +94,7 @@ def search(
         cells = [(*more.values(), f"{hit.score:.3f}", hit.path) for hit, more in rows]
         print_table((*["group"] * duplicates, "score", "path"), cells)
     if sheet:
-        _draw(
-            [hit for hit, _ in rows[:_MOST_ON_A_SHEET]],
-            sheet,
-            "near copies" if duplicates else words or str(image),
-        )
+        _draw([hit for hit, _ in rows[:_MOST_ON_A_SHEET]], sheet, "near copies" if duplicates else words or str(image))
     return None
 
 
@@ -129,11 +125,7 @@ def _draw(hits: list["Hit"], out: Path, title: str) -> None:
 
 
 def serve(
-    flags: ModelFlags,
-    index: Path,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    allow_host: tuple[str, ...] = (),
+    flags: ModelFlags, index: Path, host: str = "127.0.0.1", port: int = 8000, allow_host: tuple[str, ...] = ()
 ) -> None:
     """Serve a page that searches an index.
 

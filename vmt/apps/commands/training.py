@@ -1,8 +1,8 @@
 """`vmt train`."""
 
 import ast
-import runpy
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import vmt
@@ -26,4 +26,5 @@ def train(arguments: list[str]) -> int | None:
         return 0 if arguments else 2
     path = choose("recipe", arguments[0].removesuffix(".py"), recipes())
     sys.argv[0] = f"vmt train {path.stem}"
-    return runpy.run_path(str(path))["main"](arguments[1:])
+    sys.path.insert(0, str(path.parent))  # as `python` would, and for spawned workers to find it too
+    return import_module(path.stem).main(arguments[1:])

@@ -70,15 +70,11 @@ def generate(
                     print(_shown(piece), end="", flush=True)
             print()
             continue
-        written = dict(
-            zip(wanted, generator(list(wanted.values()), beams, max_tokens, **options), strict=True)
-        )
+        written = dict(zip(wanted, generator(list(wanted.values()), beams, max_tokens, **options), strict=True))
         for index, text in group:
             answer = written.get(index, "")
             if flags.json:
-                print_json(
-                    {"input": text} | ({"error": errors[index]} if index in errors else {"text": answer})
-                )
+                print_json({"input": text} | ({"error": errors[index]} if index in errors else {"text": answer}))
             else:  # with several inputs, each answer keeps to its one line
                 print(_shown(answer) if len(inputs) == 1 else printable(answer))
     return int(failed)

@@ -41,9 +41,7 @@ def refresh_codes(store: Store) -> None:
     # The rotation spreads the few large channels of such embeddings over all the parts.
     codes = faiss.index_factory(width, f"IDMap,RR{width},PQ{parts}x4fs", faiss.METRIC_INNER_PRODUCT)
     codes.train(sample(store, _TRAINING_VECTORS))
-    for ids, vectors in track(
-        store.vectors_after(0, 32768), "compressing", "blocks", math.ceil(count / 32768)
-    ):
+    for ids, vectors in track(store.vectors_after(0, 32768), "compressing", "blocks", math.ceil(count / 32768)):
         codes.add_with_ids(vectors.astype(np.float32), ids)
     with replacing(path) as partial:
         faiss.serialize_index(codes).tofile(partial)

@@ -25,9 +25,7 @@ def group_numbers(vectors: np.ndarray, threshold: float) -> np.ndarray:
                 rows = (cosines.amax(1) >= threshold).nonzero()[:, 0]
                 best = cosines[rows].topk(min(_MOST_LINKS, cosines.shape[1]))
                 row, rank = (best.values >= threshold).nonzero().T
-                links.append(
-                    members[torch.stack((start + rows[row], other + best.indices[row, rank])).numpy()]
-                )
+                links.append(members[torch.stack((start + rows[row], other + best.indices[row, rank])).numpy()])
     first, second = np.concatenate(links, axis=1)
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(len(vectors),) * 2)
     return connected_components(graph, directed=False)[1]

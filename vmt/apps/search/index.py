@@ -44,11 +44,7 @@ class Index:
     """An existing index knows its model, and refuses other weights. A new one is made by its first `update`."""
 
     def __init__(
-        self,
-        folder: PathLike,
-        model: "PathLike | Model | None" = None,
-        mode: "Mode" = "balanced",
-        device: str = "auto",
+        self, folder: PathLike, model: "PathLike | Model | None" = None, mode: "Mode" = "balanced", device: str = "auto"
     ) -> None:
         self.folder = Path(folder).expanduser().absolute()
         self._model, self._mode, self._device = model, mode, device
@@ -91,11 +87,7 @@ class Index:
     def _check(self, embedder: "Embedder") -> None:
         name = self.store.fact("model")
         given = name if self._model is None else _name_of(self._model)
-        other = (
-            f"the weights of {given} differ"
-            if not self._is_recorded_model()
-            else "its weights have changed since"
-        )
+        other = f"the weights of {given} differ" if not self._is_recorded_model() else "its weights have changed since"
         require(
             embedder.runner.fingerprint == self.store.fact("fingerprint"),
             f"{self.folder} was made with {name}, and {other}; give the same weights, or make a new index",
@@ -106,20 +98,13 @@ class Index:
 
         Photos on a drive that seems unplugged stay, unless `prune`. Another update is waited for.
         """
-        roots = [os.path.realpath(Path(folder).expanduser()) for folder in folders] or self.store.fact(
-            "roots"
-        )
+        roots = [os.path.realpath(Path(folder).expanduser()) for folder in folders] or self.store.fact("roots")
         for root in roots:
             require(not os.path.isfile(root), f"{root} is a file; give a folder of photos")
-            require(
-                os.path.isdir(root) or (prune and self.exists), f"{root} is not there; the index is unchanged"
-            )
+            require(os.path.isdir(root) or (prune and self.exists), f"{root} is not there; the index is unchanged")
         if not self.exists:
             held = [path for path in self.folder.glob("[!.]*") if path.name not in (_OWN_MODEL, FILE)]
-            require(
-                not held or self.exists,
-                f"{self.folder} holds other things; an index needs a folder of its own",
-            )
+            require(not held or self.exists, f"{self.folder} holds other things; an index needs a folder of its own")
             _ = self.embedder  # a wrong model should leave nothing behind
         with self._lock():
             self._create_or_check()
@@ -130,9 +115,7 @@ class Index:
                 update.add(lambda: self.embedder, prune)
             for update in updates:
                 update.remove(prune)
-            self.store.run(
-                "DELETE FROM vectors WHERE id IN (SELECT id FROM vectors EXCEPT SELECT vector FROM photos)"
-            )
+            self.store.run("DELETE FROM vectors WHERE id IN (SELECT id FROM vectors EXCEPT SELECT vector FROM photos)")
             refresh_codes(self.store)
         return changes
 
@@ -162,8 +145,7 @@ class Index:
 
             save(runner.model, self.folder / _OWN_MODEL)
         Store.create(
-            self.folder,
-            place | {"fingerprint": runner.fingerprint, "width": self.embedder.width, "roots": []},
+            self.folder, place | {"fingerprint": runner.fingerprint, "width": self.embedder.width, "roots": []}
         )
 
     def search(
@@ -211,9 +193,7 @@ class Index:
                 return hits
             count *= 4
 
-    def duplicates(
-        self, threshold: float = DUPLICATE_COSINE, within: PathLike | None = None
-    ) -> list[list[Hit]]:
+    def duplicates(self, threshold: float = DUPLICATE_COSINE, within: PathLike | None = None) -> list[list[Hit]]:
         """Groups of copies and near copies, the largest first. Scores are cosines to a group's first photo."""
         from vmt.apps.search.duplicates import group_numbers
 
@@ -223,9 +203,7 @@ class Index:
         numbers = group_numbers(vectors, threshold)
         copied = self.store.run("SELECT vector FROM photos WHERE vector GROUP BY vector HAVING count(*) > 1")
         rows = defaultdict(list)
-        for row in np.flatnonzero(
-            (np.bincount(numbers)[numbers] > 1) | np.isin(ids, [each for (each,) in copied])
-        ):
+        for row in np.flatnonzero((np.bincount(numbers)[numbers] > 1) | np.isin(ids, [each for (each,) in copied])):
             rows[numbers[row]].append(row)
         groups = []
         for members in rows.values():
@@ -234,9 +212,7 @@ class Index:
             groups.append([hit for vector, score in scored for hit in self._photos_of(vector, score, span)])
         return sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
 
-    def rank_captions(
-        self, image: "Picture", captions: Sequence[str], top: int = 10
-    ) -> list[tuple[str, float]]:
+    def rank_captions(self, image: "Picture", captions: Sequence[str], top: int = 10) -> list[tuple[str, float]]:
         """The captions that fit a picture best, with their cosines."""
         require(top > 0 and captions, "give captions to rank, and a positive top")
         scores = self.embedder.texts(captions).numpy() @ self.vector_of(image)
@@ -260,29 +236,19 @@ class Index:
             return b"", b"\xff"
         require("\0" not in str(within), "a folder's name cannot hold a zero byte")
         given = Path(os.path.expanduser(within))
-        places = [
-            os.path.realpath(given),
-            *(os.path.normpath(root / given) for root in self.store.fact("roots")),
-        ]
+        places = [os.path.realpath(given), *(os.path.normpath(root / given) for root in self.store.fact("roots"))]
         for span in map(below, places):
             if self.store.value("SELECT 1 FROM photos WHERE path >= ? AND path < ? LIMIT 1", *span):
                 return span
         raise VmtError(f"the index has no photos in {within}")
 
     def _vector_ids(self, within: PathLike | None) -> np.ndarray:
-        rows = self.store.run(
-            "SELECT vector FROM photos WHERE path >= ? AND path < ? AND vector", *self.span(within)
-        )
+        rows = self.store.run("SELECT vector FROM photos WHERE path >= ? AND path < ? AND vector", *self.span(within))
         return np.unique(np.fromiter((vector for (vector,) in rows), int))
 
     def _photos_of(self, vector: int, score: float, span: tuple[bytes, bytes], most: int = -1) -> list[Hit]:
-        wanted = (
-            "SELECT path, id FROM photos WHERE vector = ? AND +path >= ? AND +path < ? ORDER BY +path LIMIT ?"
-        )
-        return [
-            Hit(os.fsdecode(path), score, number)
-            for path, number in self.store.run(wanted, vector, *span, most)
-        ]
+        wanted = "SELECT path, id FROM photos WHERE vector = ? AND +path >= ? AND +path < ? ORDER BY +path LIMIT ?"
+        return [Hit(os.fsdecode(path), score, number) for path, number in self.store.run(wanted, vector, *span, most)]
 
 
 def _name_of(model: "PathLike | Model") -> str:

@@ -23,9 +23,7 @@ class Nearest:
         self.store, self._lock = store, threading.Lock()
         self._coded: object = "not read"
 
-    def __call__(
-        self, query: np.ndarray, count: int, among: np.ndarray | None = None
-    ) -> list[tuple[int, float]]:
+    def __call__(self, query: np.ndarray, count: int, among: np.ndarray | None = None) -> list[tuple[int, float]]:
         """(vector id, exact score), best first. An id may have been removed since it was read."""
         codes, ids, vectors = self._current()
         wanted = torch.from_numpy(query)
@@ -35,14 +33,9 @@ class Nearest:
                 shortlist = among
             else:
                 share = 1 if among is None else min(1, len(among) / codes.ntotal)
-                shortlist = codes.search(
-                    query[None], min(int((_SHORTLIST + 4 * count) / share), codes.ntotal)
-                )[1][0]
+                shortlist = codes.search(query[None], min(int((_SHORTLIST + 4 * count) / share), codes.ntotal))[1][0]
             more_ids, more = self.store.vectors(np.setdiff1d(shortlist, ids).tolist())
-            ids, scores = (
-                np.concatenate((ids, more_ids)),
-                np.concatenate((scores, (widened(more) @ wanted).numpy())),
-            )
+            ids, scores = (np.concatenate((ids, more_ids)), np.concatenate((scores, (widened(more) @ wanted).numpy())))
         if among is not None:
             inside = np.isin(ids, among)
             ids, scores = ids[inside], scores[inside]

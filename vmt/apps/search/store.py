@@ -62,10 +62,7 @@ class Store:
 
     @staticmethod
     def create(folder: Path, facts: dict[str, Any]) -> None:
-        with (
-            replacing(folder / FILE) as partial,
-            closing(sqlite3.connect(partial, isolation_level=None)) as db,
-        ):
+        with replacing(folder / FILE) as partial, closing(sqlite3.connect(partial, isolation_level=None)) as db:
             db.executescript(_SCHEMA)
             db.executemany(
                 "INSERT INTO facts VALUES (?, ?)", [(name, json.dumps(each)) for name, each in facts.items()]
@@ -75,9 +72,7 @@ class Store:
         try:
             if not hasattr(self._local, "db"):
                 self._local.db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
-                self._local.db.execute(
-                    "PRAGMA synchronous = NORMAL"
-                )  # with WAL, a power cut still cannot corrupt
+                self._local.db.execute("PRAGMA synchronous = NORMAL")  # with WAL, a power cut still cannot corrupt
             return self._local.db.execute(statement, values)
         except sqlite3.DatabaseError as error:
             raise VmtError(f"{self.path}: {error}") from None

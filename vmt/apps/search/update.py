@@ -35,8 +35,7 @@ class Update:
     def __init__(self, store: Store, root: str, changes: Changes) -> None:
         self.store, self.root, self.changes = store, root, changes
         rows = store.run(
-            "SELECT path, size, modified, mounted, error FROM photos WHERE path >= ? AND path < ?",
-            *below(root),
+            "SELECT path, size, modified, mounted, error FROM photos WHERE path >= ? AND path < ?", *below(root)
         )
         self.unseen = {row[0]: row[1:] for row in rows}
         self.unlisted: list[bytes] = []
@@ -106,9 +105,7 @@ class Update:
 
     def _place_known(self, file: File, vector: int) -> None:
         """A file whose content has a vector already: it was touched, moved or copied."""
-        twins = self.store.run(
-            "SELECT path FROM photos WHERE vector = ? ORDER BY id LIMIT 100", vector
-        ).fetchall()
+        twins = self.store.run("SELECT path FROM photos WHERE vector = ? ORDER BY id LIMIT 100", vector).fetchall()
         left = next((path for (path,) in twins if path in self.unseen or not os.path.lexists(path)), None)
         if self.store.value("SELECT vector FROM photos WHERE path = ?", file.path) == vector:
             self.changes.unchanged += 1

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi import Path as InPath
 from PIL import Image
 
-from vmt.apps.attention_maps import heat_maps, overlay
+from vmt.apps.attention_maps import overlay
 from vmt.apps.classifier import best_labels
 from vmt.apps.prompts import read_labels
 from vmt.apps.search.index import Hit, Index
@@ -23,6 +23,7 @@ from vmt.base.console import printable
 from vmt.base.errors import UnreadableFile, VmtError
 from vmt.base.hardware import core_count
 from vmt.data.images import read_image
+from vmt.infer.attention_flow import label_relevance
 
 MOST_UPLOAD_BYTES = 100 << 20
 MOST_HITS, MOST_LABELS, MOST_CHARACTERS = 1000, 200, 2000
@@ -54,9 +55,7 @@ def routes(index: Index) -> APIRouter:
     decoders = threading.Semaphore(core_count())  # a decoded photo can take a gigabyte
 
     def photo(number: int) -> tuple[str, int]:
-        for path, vector in store.run(
-            "SELECT path, vector FROM photos WHERE id = ? AND vector", number
-        ).fetchall():
+        for path, vector in store.run("SELECT path, vector FROM photos WHERE id = ? AND vector", number).fetchall():
             return os.fsdecode(path), vector
         raise HTTPException(404, f"there is no photo {number}")
 
@@ -67,9 +66,7 @@ def routes(index: Index) -> APIRouter:
         except UnreadableFile as error:
             raise VmtError(f"the picture cannot be read: {error.cause}") from None
 
-    def found(
-        text: str, minus: str, image: Image.Image | np.ndarray | None, within: str, top: int
-    ) -> dict[str, Any]:
+    def found(text: str, minus: str, image: Image.Image | np.ndarray | None, within: str, top: int) -> dict[str, Any]:
         with model_lock:
             hits = index.search(text, top, image=image, minus=minus.split(","), within=within or None)
         return {"hits": list(map(_described, hits))}
@@ -86,16 +83,12 @@ def routes(index: Index) -> APIRouter:
     @router.get("/photos")
     def photos(within: Text = "", top: Top = 60) -> dict[str, Any]:
         """The most recently changed photos."""
-        newest = "SELECT path, id FROM photos WHERE vector AND path >= ? AND path < ? ORDER BY modified DESC, id LIMIT ?"
+        newest = "SELECT path, id FROM photos WHERE vector AND path >= ? AND path < ? ORDER BY modified DESC LIMIT ?"
         rows = store.run(newest, *index.span(within or None), top)
-        return {
-            "hits": [_described(Hit(os.fsdecode(path), 0, number)) | {"score": None} for path, number in rows]
-        }
+        return {"hits": [_described(Hit(os.fsdecode(path), 0, number)) | {"score": None} for path, number in rows]}
 
     @router.get("/search")
-    def search(
-        q: Text = "", minus: Text = "", like: Number = None, within: Text = "", top: Top = 60
-    ) -> dict[str, Any]:
+    def search(q: Text = "", minus: Text = "", like: Number = None, within: Text = "", top: Top = 60) -> dict[str, Any]:
         """Photos for text, for the indexed photo `like`, or both. Commas part the terms of `minus`."""
         vector = None if like is None else store.vectors([photo(like)[1]])[1][0].astype(np.float32)
         return found(q, minus, vector, within, top)
@@ -111,18 +104,18 @@ def routes(index: Index) -> APIRouter:
     def zero_shot(
         body: Upload, label: Annotated[list[str], Query(max_length=MOST_LABELS)], like: Number = None
     ) -> dict[str, Any]:
-        """A score for each label, and an attention map, for the body or for the indexed photo `like`."""
+        """A score for each label, and a map for the best one, for the body or for the indexed photo `like`."""
         picture, labels = decoded(body if like is None else photo(like)[0]), read_labels(label)
         with model_lock, torch.no_grad():
             embedder = index.embedder
             classifier = zero_shot_model(embedder, labels)
             logits = classifier.head(torch.from_numpy(index.vector_of(picture)).to(classifier.device))
-            heat = heat_maps(embedder.runner.model, picture)[0].heat
+            pixels = classifier.processor.images([picture]).to(classifier.device)
+            heat = label_relevance(classifier, pixels, int(logits.argmax()))
         shown = as_jpeg(overlay(picture, classifier.processor, heat), VIEW_SIDE)
         return {
             "labels": [
-                {"label": each.label, "score": each.score}
-                for each in best_labels(classifier.card, logits, len(labels))
+                {"label": each.label, "score": each.score} for each in best_labels(classifier.card, logits, len(labels))
             ],
             "scoring": "sigmoid" if classifier.card.multi_label else "softmax",
             "picture": _data_url(as_jpeg(picture, 448)),
@@ -157,12 +150,7 @@ def routes(index: Index) -> APIRouter:
 
 
 def _described(hit: Hit) -> dict[str, Any]:
-    return {
-        "id": hit.id,
-        "name": printable(Path(hit.path).name),
-        "path": printable(hit.path),
-        "score": hit.score,
-    }
+    return {"id": hit.id, "name": printable(Path(hit.path).name), "path": printable(hit.path), "score": hit.score}
 
 
 def _data_url(jpeg: bytes) -> str:

@@ -19,7 +19,7 @@ from vmt.base.console import log, printable
 from vmt.base.errors import VmtError, require
 
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",  # or any site could show these photos by their ids
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -71,19 +71,13 @@ def _error(status: int, message: str) -> Response:
     return JSONResponse({"error": printable(message)}, status)
 
 
-def run_server(
-    index: Index, host: str, port: int, names: Sequence[str], announce: Callable[[str], None]
-) -> None:
+def run_server(index: Index, host: str, port: int, names: Sequence[str], announce: Callable[[str], None]) -> None:
     require(0 <= port < 65536, f"--port must be from 0 to 65535, not {port}")
     _ = index.store
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise VmtError(
-            f"cannot listen on {host}, port {port}: {error.strerror}; choose another --port"
-        ) from None
+        raise VmtError(f"cannot listen on {host}, port {port}: {error.strerror}; choose another --port") from None
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
         address, port = listener.getsockname()[:2]

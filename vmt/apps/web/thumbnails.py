@@ -40,8 +40,6 @@ class Thumbnails:
         # It is only a cache: on a full or read-only disk the page works without it.
         with suppress(sqlite3.Error), closing(sqlite3.connect(self.path, isolation_level=None)) as db:
             db.execute("PRAGMA synchronous = OFF")
-            db.execute(
-                "CREATE TABLE IF NOT EXISTS thumbnails (vector INTEGER PRIMARY KEY, jpeg BLOB NOT NULL)"
-            )
+            db.execute("CREATE TABLE IF NOT EXISTS thumbnails (vector INTEGER PRIMARY KEY, jpeg BLOB NOT NULL)")
             return db.execute(statement, values).fetchall()
         return []

@@ -1,0 +1,50 @@
+"""The data and defaults of text classification."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from vmt.base.console import log
+from vmt.data.batches import Data
+from vmt.data.corpora import labelled_text_splits
+from vmt.data.splits import Splits
+from vmt.data.text_samples import number_languages
+from vmt.data.text_sources import LabelledTexts
+from vmt.models.encoder import Encoder
+from vmt.train.classification import Classification
+from vmt.train.settings import power_of_two
+from vmt.train.text_recipe import MUON, TextSettings, text_model
+
+
+def read_text_splits(config: TextSettings) -> Splits:
+    if config.data is None:
+        log.info("no --data, so training on the built-in sample: synthetic numbers in English or German")
+    splits = labelled_text_splits(config.data, config.val, config.seed) if config.data else number_languages()
+    log.info(splits.summary("texts"))
+    return splits
+
+
+def suited_defaults(config: TextSettings, splits: Splits) -> dict[str, Any]:
+    count = len(splits.train)
+    batch_size = power_of_two(count**0.5 / 2, 16, 256)
+    if config.init:
+        return {"batch_size": batch_size, "epochs": int(np.clip(round(160 / count**0.5), 2, 12))}
+    return MUON | {
+        "batch_size": batch_size,
+        "epochs": 3 if config.data is None else 6,
+        "lr": 1e-3,
+        "dropout": 0.2,
+        "average": 0.99,
+    }
+
+
+def text_classification_task(splits: Splits, config: TextSettings) -> tuple[Classification, Data]:
+    model = text_model(Encoder, config, splits.train.inputs, wrap="both")
+    model.relabel(splits.train.classes, splits.train.names)
+    train, val = (
+        LabelledTexts(model.processor.encode(each.inputs), each.labels, model.config.pad_id)
+        for each in (splits.train, splits.val)
+    )
+    counts = torch.from_numpy(splits.train.counts())
+    return Classification(model, priors=counts / counts.sum()), splits.as_data(train, val, config.batch_size)
