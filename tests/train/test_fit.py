@@ -210,8 +210,8 @@ def test_swin_trains_by_its_recipe(colours, tmp_path):
 
 
 def test_the_built_in_sample_reaches_95_percent(cli, tmp_path):
-    done = cli("train", "vit_imagenet", "--out", tmp_path)
-    assert done.status == 0
+    done = cli("train", "vit_imagenet", "--out", tmp_path, "--json")
+    assert (done.status, done.lines) == (0, history(tmp_path))
     assert "built-in sample" in done.err
     assert max(line.get("val_top1", 0) for line in history(tmp_path)) >= 0.95
 

@@ -76,10 +76,8 @@ def _layers(model: ImageModel, records: dict[str, Record]) -> list[Layer]:
     for name, record in records.items():
         if grid := record.grid:  # an attention pool has none
             weights, owner = record.weights.float().cpu(), model.get_submodule(name.rpartition(".")[0])
-            windows = (
-                plan_windows(grid, owner.size, owner.shift, weights.device) if isinstance(owner, Windowed) else None
-            )
-            layers.append(Layer(weights, grid, windows))
+            plan = plan_windows(grid, owner.size, owner.shift, weights.device) if isinstance(owner, Windowed) else None
+            layers.append(Layer(weights, grid, plan))
     return layers
 
 

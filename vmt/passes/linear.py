@@ -30,7 +30,7 @@ class InferenceLinear(nn.Module):
     ) -> None:
         super().__init__()
         self.dtype, self.out_dtype, self.activation = dtype, out_dtype, activation
-        self.packed = linear.weight.is_cpu and torch.backends.mkldnn.is_available() and dtype != torch.float16
+        self.packed = linear.weight.is_cpu and _onednn_has(dtype)
         self.fused: tuple[str, list[float], str] = ("none", [], "")
         weight = linear.weight.detach().to(dtype, copy=not self.packed)
         self.bias = None if linear.bias is None else linear.bias.detach().to(dtype, copy=True)
@@ -80,6 +80,12 @@ def inference_linear(
     if dtype == torch.int8:
         return Int8Linear(linear, torch.float32, activation)
     return InferenceLinear(linear, dtype, out_dtype, activation)
+
+
+def _onednn_has(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def _onednn_name(activation: nn.Module | None) -> tuple[str, str] | None:

@@ -27,6 +27,7 @@ _FREE = {
     "device",
     "save_every",
     "tensorboard",
+    "json",
     "compile",
     "checkpointing",
     "accumulate",
@@ -35,8 +36,8 @@ _OUTPUTS = ("best", "last", "metrics.jsonl", "resume.pt")
 
 
 class Run:
-    def __init__(self, folder: Path, tensorboard: bool) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, tensorboard: bool, echo: bool) -> None:
+        self.folder, self.echo = folder, echo
         self.metrics = folder / "metrics.jsonl"
         self.board = _tensorboard(folder / "tensorboard") if tensorboard else None
 
@@ -44,6 +45,8 @@ class Run:
         line = {"step": step} | {name: value if math.isfinite(value) else None for name, value in values.items()}
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
+        if self.echo:
+            print(json.dumps(line), flush=True)
         if self.board:
             for name, value in values.items():
                 self.board.add_scalar(name, value, step)
@@ -87,7 +90,7 @@ def open_run(settings: Settings, data: Data) -> Iterator[Run]:
     try:
         _claim(folder, settings, data)
         remove_partial_files(folder)
-        run = Run(folder, settings.tensorboard)
+        run = Run(folder, settings.tensorboard, settings.json)
         yield run
         if run.board:
             run.board.close()

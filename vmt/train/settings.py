@@ -58,6 +58,8 @@ class Settings:
     """Steps between saves. A run also saves at each evaluation, and every ten minutes."""
     tensorboard: bool = False
     """Also log to OUT/tensorboard."""
+    json: bool = False
+    """Also print the lines of OUT/metrics.jsonl."""
 
     def __post_init__(self) -> None:
         self.check(0 < self.lr < float("inf"), "lr", "positive")
