@@ -55,7 +55,9 @@ _SMALL_TEXT = TextTowerConfig(width=128, depth=2, heads=2, vocabulary=8192, leng
 PRESETS = {
     "clip_micro": CLIPConfig(image=VITS["vit_micro"], text=_SMALL_TEXT.but(width=64, mlp_ratio=2), embedding_width=64),
     "clip_tiny": CLIPConfig(
-        image=ViTConfig(width=128, depth=4, heads=2, image_size=64, patch_size=8), text=_SMALL_TEXT, embedding_width=128
+        image=ViTConfig(width=128, depth=2, heads=2, image_size=64, patch_size=8),
+        text=_SMALL_TEXT.but(positions="rotary", dropout=0.1),
+        embedding_width=128,
     ),
     "clip_b32": _as_published(32),
     "clip_b16": _as_published(16),

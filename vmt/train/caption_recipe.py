@@ -90,7 +90,9 @@ def suited_defaults(config: ContrastiveSettings, splits: CaptionSplits) -> dict[
     if config.data is None:
         return scratch | {"model": "clip_micro", "epochs": 20, "batch_size": 64, "crop_scale": 0.8}
     size = {"batch_size": power_of_two(2 * count**0.5, 32, 2048), "epochs": 20, "crop_scale": 0.5}
-    return scratch | size | ({"model": "clip_tiny"} if count < 50_000 else {})
+    # A few thousand pictures are learned by heart unless the model is small and held back.
+    few = {"model": "clip_tiny", "flip": True, "crop_scale": 0.4, "lr": 4e-3, "weight_decay": 0.5}
+    return scratch | size | (few if count < 50_000 else {})
 
 
 def two_towers(config: ContrastiveSettings, splits: CaptionSplits) -> CLIP:
