@@ -1,12 +1,13 @@
-"""Greedy generation beside transformers' and, if it is installed, CTranslate2's.
+"""Greedy generation beside transformers'.
 
-python -m benchmarks.generation SENTENCES.txt
+python -m benchmarks.generation SENTENCES.txt [--ctranslate2]
+
+The flag adds CTranslate2, if you install it. Its threads slow torch's down, so judge vmt without it.
 """
 
 import sys
 import tempfile
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -58,7 +59,7 @@ def compare(name: str, sentences: list[str]) -> None:
         runs[f"vmt {mode}"] = lambda texts, ours=ours: ours(texts, max_tokens=TOKENS, min_tokens=TOKENS)
         same = (ours.model(*inputs).argmax(-1) == expected)[counted].float().mean()
         print(f"{name}, {mode}: the same next token as fp32 {same:.1%} of {int(counted.sum())} times")
-    if find_spec("ctranslate2"):
+    if "--ctranslate2" in sys.argv:
         runs["CTranslate2 int8"] = ctranslate2_int8(name, tokenizer, causal)
     for batch in (1, 16):
         texts = [MODELS[name] + each for each in sentences[:batch]]

@@ -9,7 +9,7 @@ import torch
 from vmt.apps.search import codes as compressed
 from vmt.apps.search.store import Store
 
-_SHORTLIST = 500
+_SHORTLIST = 1500
 
 
 def widened(vectors: np.ndarray) -> torch.Tensor:
