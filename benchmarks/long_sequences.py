@@ -50,6 +50,7 @@ def main(plot: Path) -> None:
             axis.set(title=title, xlabel="tokens")
             axis.set_xticks(LENGTHS, [f"{each:,}" for each in LENGTHS])
             axis.set_xticks([], minor=True)
+            axis.yaxis.set_major_formatter("{x:g}")
         axes[0].legend(frameon=False, fontsize=8)
 
 
