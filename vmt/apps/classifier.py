@@ -12,7 +12,7 @@ from vmt.base.card import Card
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.base.threads import chunks
-from vmt.data.text import Sequences
+from vmt.data.text import Sequences, too_long
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import Outcome
 from vmt.models.base import Model
@@ -72,11 +72,10 @@ class Classifier:
         for rows, logits in self.runner.over_texts(self.runner.for_texts, Sequences(ids[index] for index in fitting)):
             found |= {fitting[row]: each for row, each in zip(rows.tolist(), logits, strict=True)}
 
-        def too_long(index: int) -> UnreadableFile:
-            cause = f"the text has {len(ids[index]):,} tokens, and the model takes {most:,}; split it"
-            return UnreadableFile(f"{texts[index][:40]!r}…", cause)
+        def refusal(index: int) -> UnreadableFile:
+            return UnreadableFile(f"{texts[index][:40]!r}…", too_long(len(ids[index]), most))
 
-        return [(text, found[index] if index in found else too_long(index)) for index, text in enumerate(texts)]
+        return [(text, found[index] if index in found else refusal(index)) for index, text in enumerate(texts)]
 
     def result(self, name: str, logits: Tensor | UnreadableFile, top: int) -> Result:
         if isinstance(logits, UnreadableFile):

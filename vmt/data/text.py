@@ -114,6 +114,11 @@ def train_tokenizer(texts: Iterable[str], size: int, wrap: str = "both") -> Toke
     return Tokenizer(made.to_str())
 
 
+def too_long(tokens: int, most: int) -> str:
+    """Why a text is refused."""
+    return f"the text has {tokens:,} tokens, and the model takes {most:,}; split it"
+
+
 def paragraphs(text: str) -> Iterator[str]:
     """A long text in pieces, cut where no token would span the cut."""
     start = 0

@@ -34,7 +34,7 @@ def optimize(
     require(not is_packed(model), "this model is optimized already; give the one that it came from")
     target = model.device if device is None else pick_device(device)
     dtype = precision_of(mode, target, allow_fp16=not model.overflows_fp16)
-    # Decoding is bound by reading weights, which int8 halves. For pictures, rescaling would cost the gain.
+    # Decoding is bound by reading weights, which int8 halves.
     if mode == "fastest" and isinstance(model, Writer) and target.type == "cpu" and cpu_has_int8():
         dtype = torch.int8
     fast = twin(model).eval().to(target, torch.float32)

@@ -8,6 +8,7 @@ from vmt.base.card import Generation
 from vmt.base.console import track
 from vmt.base.errors import require
 from vmt.data.batches import derive_seed
+from vmt.data.text import too_long
 from vmt.infer.generation import Ids, Sampling, generate
 from vmt.models.decoder import Decoder
 from vmt.models.text import Writer
@@ -20,7 +21,7 @@ def rules_for(model: Writer, prompt: Ids, rules: Generation) -> Generation:
     """`rules` with a limit that fits. By default it is 64 to continue a text, and ample to rewrite one."""
     room = model.room(len(prompt))
     most = model.config.length - isinstance(model, Decoder)
-    require(len(prompt) <= most, f"the text has {len(prompt):,} tokens, and the model takes {most:,}; split it")
+    require(len(prompt) <= most, too_long(len(prompt), most))
     usual = _CONTINUATION if isinstance(model, Decoder) else 128 * (1 + len(prompt) // 48)
     return replace(rules, max_tokens=min(rules.max_tokens or usual, room))
 
