@@ -27,17 +27,28 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(title: str, amount: float, unit: str, jobs: Mapping[str, Callable[[], object]], rounds: int = 3) -> None:
-    """Print each job's rate, and its speed over the first one's with the range over the rounds."""
-    for job in jobs.values():
-        job()
+def race(
+    title: str,
+    amount: float,
+    unit: str,
+    jobs: Mapping[str, Callable[[], object]],
+    rounds: int = 3,
+    notes: Mapping[str, str] | None = None,
+    warm_up: list[str] | None = None,
+) -> dict[str, float]:
+    """Print each job's rate, and its speed over the first one's with the range over the rounds.
+
+    The jobs in `warm_up`, by default all, run once before. Gives each job's median seconds.
+    """
+    for name in jobs if warm_up is None else warm_up:
+        jobs[name]()
     times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
+    medians = {name: statistics.median(each[name] for each in times) for name in jobs}
     print(title)
     for name in jobs:
         ratios = [next(iter(each.values())) / each[name] for each in times]
-        took = statistics.median(each[name] for each in times)
+        took = medians[name]
         rate = f"{amount / took:9.1f} {unit}/s" if amount else f"{took:9.2f} s"
-        print(
-            f"  {name:<28}{rate}  {statistics.median(ratios):5.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
-            flush=True,
-        )
+        ratio = f"{statistics.median(ratios):5.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"  {name:<28}{rate}  {ratio}  {(notes or {}).get(name, '')}".rstrip(), flush=True)
+    return medians

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from vmt.apps.zero_shot import ZeroShotClassifier as ZeroShotClassifier
     from vmt.base.errors import VmtError as VmtError
     from vmt.data.images import read_image as read_image
-    from vmt.hub.folder import save as save
-    from vmt.hub.loading import load as load
+    from vmt.hub.saving import save as save
+    from vmt.infer.optimize import load as load
     from vmt.infer.optimize import optimize as optimize
     from vmt.models import create as create
 
@@ -25,10 +25,10 @@ _HOMES = {
     "VmtError": "base.errors",
     "ZeroShotClassifier": "apps.zero_shot",
     "create": "models",
-    "load": "hub.loading",
+    "load": "infer.optimize",
     "optimize": "infer.optimize",
     "read_image": "data.images",
-    "save": "hub.folder",
+    "save": "hub.saving",
 }
 __all__ = list(_HOMES)
 

@@ -40,7 +40,7 @@ def test_an_optimized_model_has_the_same_methods_but_is_not_saved(tmp_path):
     assert gap(fast.encode_text(fast.processor.texts(["red", "a blue thing"])), model.encode_text(ids)) < 1e-4
     plain, packed = (vmt.ZeroShotClassifier(["red", "blue"], each, mode="exact")(noise(0)) for each in (model, fast))
     assert packed[0].labels[0].score == pytest.approx(plain[0].labels[0].score, rel=1e-4)
-    with pytest.raises(vmt.VmtError, match="optimized"):
+    with pytest.raises(vmt.VmtError, match="of optimized models"):
         vmt.save(fast, tmp_path)
     with pytest.raises(vmt.VmtError, match="unknown mode"):
         vmt.optimize(model, "quick")

@@ -19,7 +19,7 @@ from vmt.data.text import Sequences
 from vmt.data.walk import expand
 from vmt.hub.identity import files_state, fingerprint, remembered_fingerprint
 from vmt.hub.loading import locate, read_checkpoint
-from vmt.infer.optimize import Mode, optimize, precision_of
+from vmt.infer.optimize import Mode, for_inference, precision_of
 from vmt.infer.streams import Outcome, map_pictures, map_streams
 from vmt.models.base import Model
 from vmt.models.clip import CLIP
@@ -43,6 +43,8 @@ class Runner:
             self.name, self._files_state = str(model), files_state(checkpoint)
             model, self.folder = read_checkpoint(checkpoint), checkpoint.folder.resolve()
         self.model = model
+        if model.card.merged_share is not None and mode == "balanced":  # it was saved to run that way
+            self.mode = "fastest"
         if is_packed(model):
             self.device = model.device
 
@@ -57,7 +59,7 @@ class Runner:
 
     def _optimized(self, inputs: Literal["image", "text"]) -> Model:
         part = self.model.part_for(inputs)
-        return part if is_packed(part) else optimize(part, self.mode, device=self.device)
+        return part if is_packed(part) else for_inference(part, self.mode, self.device)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -13,7 +13,7 @@ from vmt.base.errors import VmtError, require, some
 from vmt.base.files import PathLike
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import find_splits
-from vmt.hub.folder import save
+from vmt.hub.saving import save
 from vmt.infer.metrics import multi_hot
 from vmt.infer.optimize import Mode
 from vmt.models.base import Model

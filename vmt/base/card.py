@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from vmt.base.errors import VmtError, check_format, require
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,17 @@ class Generation:
 
 
 @dataclass(frozen=True)
+class Base:
+    """The model that an adapter changes."""
+
+    source: str
+    """A hub id, or a folder relative to the adapter's."""
+    is_folder: bool
+    digest: str
+    """Of the weights that the adapter takes from it."""
+
+
+@dataclass(frozen=True)
 class Card:
     architecture: dict[str, Any] = field(default_factory=dict)
     image: ImageInput | None = None
@@ -80,6 +91,10 @@ class Card:
     """Whether each label is scored on its own, by a sigmoid."""
     threshold: float | None = None
     """If set, a label is given only where the sigmoid of its logit reaches this."""
+    merged_share: float | None = None
+    """Set in the mode `fastest`: the share of a picture's tokens that each merging removes."""
+    base: Base | None = None
+    """Set where the weights are an adapter."""
 
     def __post_init__(self) -> None:
         unique = len(self.labels) == len(self.label_ids) == len(set(self.label_ids))
@@ -105,6 +120,8 @@ class Card:
                 label_ids=[label["id"] for label in content["labels"]],
                 multi_label=content["multi_label"],
                 threshold=content["threshold"],
+                merged_share=content.get("merged_share"),
+                base=Base(**content["base"]) if content.get("base") else None,
             )
         except (KeyError, TypeError) as error:
             raise VmtError(f"{origin} is damaged: {error!r}") from None

@@ -1,11 +1,12 @@
 """`load`: our own folders, and other libraries' checkpoints."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from vmt.base.errors import VmtError, require
 from vmt.base.files import PathLike
 from vmt.hub import clip_layouts, transformers_text, transformers_vision
-from vmt.hub.folder import CARD, read_folder, read_tokenizer
+from vmt.hub.folder import CARD, read_card, read_folder, read_tokenizer
 from vmt.hub.rules import Conversion
 from vmt.hub.source import Checkpoint
 from vmt.hub.timm_layout import convert_timm
@@ -43,8 +44,27 @@ def locate(source: PathLike) -> Checkpoint:
 
 
 def read_checkpoint(checkpoint: Checkpoint) -> Model:
-    if checkpoint.has(CARD):
-        return read_folder(checkpoint.folder)
+    model = _read_ours(checkpoint.folder) if checkpoint.has(CARD) else _read_theirs(checkpoint)
+    model.source = model.source or checkpoint.source
+    return model
+
+
+def _read_ours(folder: Path) -> Model:
+    card = read_card(folder)
+    if card.base is None:
+        return read_folder(folder, card, {})
+    try:
+        found = locate((folder / card.base.source).resolve() if card.base.is_folder else card.base.source)
+        require(not (found.has(CARD) and read_card(found.folder).base), f"{found} is an adapter too")
+        base = read_checkpoint(found)
+    except VmtError as error:
+        raise VmtError(f"{folder} is an adapter, and its base does not load: {error}") from None
+    model = read_folder(folder, card, base.state_dict())
+    model.source = base.source
+    return model
+
+
+def _read_theirs(checkpoint: Checkpoint) -> Model:
     try:
         found = _converter(checkpoint)(checkpoint)
     except KeyError as error:

@@ -22,6 +22,7 @@ class Checkpoint:
     def __init__(self, source: PathLike) -> None:
         self.name, path = str(source), Path(source).expanduser()
         require(not path.is_file(), f"{source} is a file; give the model's folder")
+        self.source: str | Path = path.resolve() if path.is_dir() else self.name
         if not path.is_dir():
             like_id = isinstance(source, str) and re.fullmatch(r"\w+([.-]\w+)*/\w+([.-]\w+)*", source, re.ASCII)
             require(like_id, f"{source} is neither a folder nor a hub id such as 'owner/name'")

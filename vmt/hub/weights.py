@@ -12,8 +12,11 @@ from torch.overrides import TorchFunctionMode
 
 from vmt.base.errors import VmtError, require, some
 from vmt.models.base import Config, Model
+from vmt.ops.int8 import round_rows
+from vmt.passes.lora import make_room_for_adapters
 
 Tensors = dict[str, Tensor]
+_SCALES = ":scales"
 
 
 def read_tensors(path: Path) -> Tensors:
@@ -22,6 +25,25 @@ def read_tensors(path: Path) -> Tensors:
         return load_file(path)
     except SafetensorError as error:
         raise VmtError(f"{path} is damaged ({error}); restore it or, if it was downloaded, delete it") from None
+
+
+def round_tensors(tensors: Mapping[str, Tensor]) -> Tensors:
+    """Large matrices as int8, each with its rows' scales under a name of its own. The rest is copied."""
+    rounded = {}
+    for name, tensor in tensors.items():
+        if tensor.ndim == 2 and min(tensor.shape) >= 32 and name.endswith("weight"):
+            rounded[name], rounded[name + _SCALES] = round_rows(tensor.float().cpu().contiguous())
+        else:
+            rounded[name] = tensor.to("cpu", copy=True)
+    return rounded
+
+
+def unround_tensors(tensors: Mapping[str, Tensor]) -> Tensors:
+    return {
+        name: tensor * tensors[name + _SCALES] if name + _SCALES in tensors else tensor
+        for name, tensor in tensors.items()
+        if not name.endswith(_SCALES)
+    }
 
 
 class _SkipInit(TorchFunctionMode):
@@ -43,6 +65,7 @@ def skeleton(config: Config) -> Model:
 def assemble(config: Config, tensors: Mapping[str, Tensor], origin: object) -> Model:
     """The model of `config` holding exactly `tensors`, in fp32 and eval mode."""
     model = skeleton(config)
+    make_room_for_adapters(model, tensors)
     wanted = model.state_dict()
     require(not (missing := wanted.keys() - tensors.keys()), f"{origin} lacks the weights {some(sorted(missing))}")
     require(not (extra := tensors.keys() - wanted.keys()), f"{origin} has unused weights: {some(sorted(extra))}")

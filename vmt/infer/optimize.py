@@ -6,21 +6,39 @@ import torch
 from torch import Tensor
 
 from vmt.base.errors import choose, require
+from vmt.base.files import PathLike
 from vmt.base.hardware import cpu_has_int8, pick_device, pick_precision
-from vmt.models.base import Model
+from vmt.hub import loading
+from vmt.hub.weights import round_tensors
+from vmt.models.base import ImageModel, Model
 from vmt.models.text import Writer
-from vmt.passes.fuse import fold_layer_scale, fuse_projections
-from vmt.passes.linear import is_packed, pack_linears
+from vmt.passes.fuse import fold_layer_scale, fuse_projections, keep_window_biases
+from vmt.passes.linear import is_packed, pack_blocks, pack_linears
+from vmt.passes.lora import merge_adapters
+from vmt.passes.merging import merge_tokens
 from vmt.passes.readout import pack_readouts
 from vmt.passes.rewrite import twin
+from vmt.passes.slicing import slice_stacks
 
 M = TypeVar("M", bound=Model)
 Mode = Literal["exact", "balanced", "fastest"]
+
+_MERGED_SHARES = (0.2, 0.1, 0.0)
+_LEAST_COSINE = 0.975
 
 
 def precision_of(mode: str, device: torch.device, allow_fp16: bool = True) -> torch.dtype:
     lower = choose("mode", mode, {"exact": False, "balanced": True, "fastest": True})
     return pick_precision(device, allow_fp16) if lower else torch.float32
+
+
+def load(source: PathLike) -> Model:
+    """The model in a folder or under a hub id: fp32, in eval mode, on the CPU.
+
+    One that was saved in the mode `fastest` comes back in that mode.
+    """
+    model = loading.load(source)
+    return model if model.card.merged_share is None else optimize(model, "fastest")
 
 
 @torch.no_grad()
@@ -29,19 +47,62 @@ def optimize(
 ) -> M:
     """A faster model with the same methods, for inference only. `model` is unchanged.
 
-    It runs on `device`, by default where `model` is. No mode needs `calibration` today.
+    It runs on `device`, by default where `model` is. In the mode `fastest` it can be saved, and given some
+    pixels as `calibration`, it merges fewer tokens if merging changes their embeddings too much.
     """
+    fast = for_inference(model, mode, device)
+    if mode == "fastest":
+        if calibration is not None and len(calibration) and model.embedding_width:
+            expected = for_inference(model, "balanced", fast.device).encode_image(calibration.to(fast.device))
+            for share in _MERGED_SHARES:
+                _merge(fast, share)
+                if (fast.encode_image(calibration.to(fast.device)) * expected).sum(1).mean() >= _LEAST_COSINE:
+                    break
+        fast.rounded = round_tensors(_plain_twin(model).state_dict())
+    return fast
+
+
+@torch.no_grad()
+def for_inference(model: M, mode: Mode, device: str | torch.device | None = None) -> M:
+    """What `optimize` gives, less the work that only saving needs."""
     require(not is_packed(model), "this model is optimized already; give the one that it came from")
     target = model.device if device is None else pick_device(device)
     dtype = precision_of(mode, target, allow_fp16=not model.overflows_fp16)
-    # Decoding is bound by reading weights, which int8 halves.
-    if mode == "fastest" and isinstance(model, Writer) and target.type == "cpu" and cpu_has_int8():
-        dtype = torch.int8
-    fast = twin(model).eval().to(target, torch.float32)
+    int8 = mode == "fastest" and target.type == "cpu" and cpu_has_int8()
+    fast = _plain_twin(model).eval().to(target, torch.float32)
     fuse_projections(fast)
     fold_layer_scale(fast)
+    keep_window_biases(fast, dtype)
+    if mode == "fastest":
+        _merge(fast, _MERGED_SHARES[0] if model.card.merged_share is None else model.card.merged_share)
+    if int8 and isinstance(model, Writer):  # decoding is bound by reading weights, which int8 halves
+        pack_blocks(fast, torch.int8, torch.float32)
+        pack_readouts(fast, torch.int8)
+    elif int8:  # a text tower costs little, and its error would shift every score
+        for tower in _image_towers(fast):
+            pack_blocks(tower, torch.int8, dtype)
     pack_linears(fast, dtype)
     pack_readouts(fast, dtype)
+    if target.type == "cpu":
+        for tower in _image_towers(fast):
+            slice_stacks(tower)
     for parameter in fast.parameters():  # or training `model` further would change these few
         parameter.data = parameter.data.clone()
     return fast
+
+
+def _plain_twin(model: M) -> M:
+    plain = twin(model)
+    merge_adapters(plain)
+    return plain
+
+
+def _image_towers(model: Model) -> list[ImageModel]:
+    towers = [module for module in model.modules() if isinstance(module, ImageModel)]
+    return [tower for tower in towers if not any(isinstance(child, ImageModel) for child in tower.children())]
+
+
+def _merge(model: Model, share: float) -> None:
+    for tower in _image_towers(model):
+        merge_tokens(tower, share)
+    model.describe(merged_share=share, base=None)

@@ -1,6 +1,7 @@
 """What all families share: a config that is stored as JSON, and a model that carries its card."""
 
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -61,6 +62,10 @@ class Model(nn.Module):
     """Of a model that can classify."""
     tokenizer: Tokenizer | None = None
     overflows_fp16 = False
+    source: str | Path | None = None
+    """The hub id or folder that the weights came from; for an adapter, its base."""
+    rounded: dict[str, Tensor] | None = None
+    """Of a model optimized as `fastest`: the weights to save."""
 
     def __init__(self, config: Config, image: ImageInput | None = None, classes: int = 0) -> None:
         super().__init__()

@@ -126,6 +126,7 @@ class CLIP(Model):
         classifier = Matcher(matcher, (self.image, self.image_projection)).to(self.device)
         classifier.head.load_state_dict({"weight": weight, "bias": bias})
         classifier.card = replace(classifier.card, image=self.card.image)
+        classifier.source = self.source
         return classifier
 
 
@@ -149,4 +150,5 @@ def image_tower(model: Model) -> ImageModel:
     if not isinstance(tower, ImageModel):
         raise VmtError(f"a {model.config.family} model does not take pictures")
     tower.describe(image=model.card.image)
+    tower.source = model.source
     return tower

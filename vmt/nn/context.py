@@ -22,7 +22,7 @@ class Context:
     visible: Tensor | None = None
     """(batch or 1, 1, queries, keys): which keys each query may see."""
     bias: Tensor | None = None
-    """(batch or 1, heads or 1, queries, keys): added to attention scores."""
+    """(batch or 1, heads or 1, queries or 1, keys): added to attention scores."""
     grid: Grid | None = None
     """The shape of the picture's tokens. They follow any tokens that have no place on it."""
     positions: Tensor | None = None
@@ -72,7 +72,9 @@ class Context:
         if self.real is not None:
             real = self.real[:, None, None]
             visible = real if visible is None else visible & real
-        bias = None if self.bias is None else self.kept(self.bias).to(dtype)
+        bias = self.bias
+        if bias is not None:
+            bias = (self.kept(bias) if bias.shape[2] > 1 else bias).to(dtype)
         if visible is None:
             return bias
         return additive(visible, dtype) if bias is None else additive(visible, dtype) + bias

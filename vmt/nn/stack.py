@@ -80,10 +80,12 @@ class Stack(nn.Module):
             x, ctx = self.positions(x, ctx)
         if self.input_norm is not None:
             x = self.input_norm(x)
-        x = dropout(x, self.dropout, self.training)
+        x = self.through_blocks(dropout(x, self.dropout, self.training), ctx)
+        return x if self.norm is None else self.norm(x)
+
+    def through_blocks(self, x: Tensor, ctx: Context) -> Tensor:
         *early, last = self.blocks
         every_token = ctx.but(keep=None)
         for block in early:
             x = block(x, every_token)
-        x = last(x, ctx)
-        return x if self.norm is None else self.norm(x)
+        return last(x, ctx)

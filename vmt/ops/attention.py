@@ -10,6 +10,7 @@ from torch import Tensor
 
 # Up to this many scores for each head, two bf16 matrix products beat torch's fused CPU kernel.
 _FEW_SCORES = 640 * 640
+_LOG2_E = 1.4426950408889634
 
 
 def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
@@ -36,6 +37,32 @@ def plain_attention(
     return F.dropout(attention_weights(query, key, mask, scale), dropout, dropout > 0) @ value
 
 
+def unshifted_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor | None:
+    """For a CPU, where finding each row's largest score takes longer than both products.
+
+    Softmax subtracts it only to keep the exponentials in range. The rows' sums show whether they were
+    anyway; if not, the result is None.
+    """
+    shape = (*query.shape[:-1], key.shape[-2])
+    flat_query, flat_key = query.flatten(0, 1), key.flatten(0, 1).mT
+    if mask is None:
+        scores = torch.baddbmm(query.new_zeros(()), flat_query, flat_key, beta=0, alpha=scale * _LOG2_E)
+    else:
+        scores = query.new_empty(shape)
+        scores.unflatten(0, (-1, mask.shape[0] if mask.ndim == 4 else 1)).copy_(mask)
+        scores = scores.flatten(0, 1).baddbmm_(flat_query, flat_key, beta=_LOG2_E, alpha=scale * _LOG2_E)
+    weights = scores.exp2_().view(shape)
+    sums = weights.sum(-1, keepdim=True)
+    least, most = sums.detach().aminmax()
+    if not (least.item() > 1e-15 and most.item() < 1e15):
+        return None
+    mixed = weights @ value
+    if mixed.requires_grad:
+        return mixed / sums
+    # Laid out by token, as the output projection wants it.
+    return torch.div(mixed, sums, out=mixed.new_empty(mixed.transpose(1, 2).shape).transpose(1, 2))
+
+
 def fused_attention(
     query: Tensor,
     key: Tensor,
@@ -53,7 +80,9 @@ def fused_attention(
         future = additive(causal_visibility(queries, keys, query.device), query.dtype)
         mask, causal = future if mask is None else mask + future, False
     if plain:
-        return plain_attention(query, key, value, mask, scale, dropout)
+        quick = queries > 1 and not dropout and not torch.compiler.is_compiling() and len(query)
+        mixed = unshifted_attention(query, key, value, mask, scale) if quick else None
+        return plain_attention(query, key, value, mask, scale, dropout) if mixed is None else mixed
     if mask is not None and mask.ndim == 4 and mask.shape[0] not in (1, query.shape[0]):
         mask = mask.repeat(query.shape[0] // mask.shape[0], 1, 1, 1)
     return F.scaled_dot_product_attention(query, key, value, mask, dropout, causal, scale=scale)

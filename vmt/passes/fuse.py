@@ -6,7 +6,10 @@ from torch import Tensor, nn
 from vmt.nn.attention import Attention, FromSelf, Triple, split_heads
 from vmt.nn.context import Context
 from vmt.nn.feed_forward import FeedForward
+from vmt.nn.positions import GridBias
 from vmt.nn.stack import LayerScale, Residual
+from vmt.nn.windows import Windowed
+from vmt.ops.positions import Grid
 from vmt.passes.linear import linear_from
 from vmt.passes.rewrite import replace_modules
 
@@ -30,6 +33,28 @@ class FusedFromSelf(FromSelf):
 
 def fuse_projections(model: nn.Module) -> None:
     replace_modules(model, lambda module: FusedFromSelf(module) if type(module) is FromSelf else None)
+
+
+class KeptBias(nn.Module):
+    """With fixed weights, a window's bias changes only with the picture's size."""
+
+    def __init__(self, positions: GridBias, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.positions, self.dtype = positions, dtype
+        self.last: tuple[Grid | None, Tensor | None, Tensor | None] = (None, None, None)
+
+    def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
+        grid, mask, bias = self.last
+        if grid != ctx.grid or mask is not ctx.bias:
+            bias = self.positions(x, ctx)[1].bias.to(self.dtype)
+            self.last = ctx.grid, ctx.bias, bias
+        return x, ctx.but(bias=bias)
+
+
+def keep_window_biases(model: nn.Module, dtype: torch.dtype) -> None:
+    for module in list(model.modules()):
+        if isinstance(module, Windowed) and isinstance(module.attention.positions, GridBias):
+            module.attention.positions = KeptBias(module.attention.positions, dtype)
 
 
 def fold_layer_scale(model: nn.Module) -> None:

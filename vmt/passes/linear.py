@@ -1,15 +1,20 @@
 """Linear layers for inference: packed for the CPU, in a lower precision, with their activation."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.hardware import cpu_has
+from vmt.nn.attention import Projections
 from vmt.nn.feed_forward import FeedForward, QuickGELU
 from vmt.nn.stack import Residual
+from vmt.ops.int8 import round_rows, to_bytes, zero_point
 from vmt.passes.rewrite import replace_modules
 
-_HALF_RANGE = torch.tensor(128.5)  # the half makes truncation round
+_ACTIVATION_FLOOR = -0.28  # the least value of SiLU; GELU and ReLU stay above it
+_NARROWEST_INT8 = 256  # below this width, rescaling costs more than int8 gains over bf16
 _TYPICAL_ROWS = 512  # oneDNN picks the packed layout from this
 
 
@@ -29,7 +34,8 @@ class InferenceLinear(nn.Module):
         self, linear: nn.Linear, dtype: torch.dtype, out_dtype: torch.dtype, activation: nn.Module | None = None
     ) -> None:
         super().__init__()
-        self.dtype, self.out_dtype, self.activation = dtype, out_dtype, activation
+        self.dtype, self.out_dtype = dtype, out_dtype
+        self.activation: Callable[[Tensor], Tensor] | None = activation
         self.packed = linear.weight.is_cpu and _onednn_has(dtype)
         self.fused: tuple[str, list[float], str] = ("none", [], "")
         weight = linear.weight.detach().to(dtype, copy=not self.packed)
@@ -50,35 +56,46 @@ class InferenceLinear(nn.Module):
 
 
 class Int8Linear(InferenceLinear):
-    """For a CPU: weights with a scale for each output, and inputs with a scale for each token."""
+    """For a CPU: weights with a scale for each output, and inputs with a scale for each token.
 
-    def __init__(self, linear: nn.Linear, out_dtype: torch.dtype, activation: nn.Module | None = None) -> None:
+    Scales found as the input comes need no calibration, and clip nothing. See `to_bytes` for `floor`.
+    """
+
+    def __init__(
+        self, linear: nn.Linear, out_dtype: torch.dtype, activation: nn.Module | None = None, floor: float | None = None
+    ) -> None:
         nn.Module.__init__(self)
-        self.out_dtype, self.activation = out_dtype, activation
+        self.out_dtype, self.activation, self.floor = out_dtype, _in_place(activation), floor
         levels = 127 if cpu_has("avx512_vnni") else 63  # without VNNI, sums of two products saturate
-        self.scales = linear.weight.abs().amax(1).clamp(min=1e-12) / levels
-        whole = (linear.weight / self.scales[:, None]).round_()
-        self.weight = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), None)
+        whole, scales = round_rows(linear.weight.detach(), levels)
+        self.weight, self.scales = torch.ops.onednn.qlinear_prepack(whole, None), scales[:, 0]
         self.zeros = torch.zeros(len(whole), dtype=torch.long)
-        self.unshift = -128 * whole.sum(1) * self.scales  # quicker as a bias than as oneDNN's zero point
+        # Quicker as a bias than as oneDNN's zero point.
+        self.unshift = -zero_point(floor) * whole.sum(1, dtype=torch.int32) * self.scales
         self.bias = torch.zeros(len(whole)) if linear.bias is None else linear.bias.detach().clone()
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.float()
-        largest = x.abs().amax(-1, keepdim=True).add_(1e-20)
-        unsigned = torch.addcdiv(_HALF_RANGE, x, largest, value=127).to(torch.uint8)
+        if not x.numel():
+            return x.new_empty(*x.shape[:-1], len(self.bias), dtype=self.out_dtype)
+        unsigned, scales = to_bytes(x.detach().float(), self.floor)
         y = torch.ops.onednn.qlinear_pointwise.default(
             unsigned, 1.0, 0, self.weight, self.scales, self.zeros, self.unshift, 1.0, 0, torch.float32, "none", [], ""
         )
-        y = torch.addcmul(self.bias, y, largest, value=1 / 127, out=y)
+        y = torch.addcmul(self.bias, y, scales, out=y)
         return (y if self.activation is None else self.activation(y)).to(self.out_dtype)
+
+
+def _in_place(activation: nn.Module | None) -> Callable[[Tensor], Tensor] | None:
+    if isinstance(activation, nn.GELU):  # the tanh kind is slower, and differs by far less than int8 does
+        return torch.ops.aten.gelu_.default
+    return nn.SiLU(inplace=True) if isinstance(activation, nn.SiLU) else activation
 
 
 def inference_linear(
     linear: nn.Linear, dtype: torch.dtype, out_dtype: torch.dtype, activation: nn.Module | None = None
 ) -> InferenceLinear:
     if dtype == torch.int8:
-        return Int8Linear(linear, torch.float32, activation)
+        return Int8Linear(linear, torch.float32 if out_dtype == dtype else out_dtype, activation)
     return InferenceLinear(linear, dtype, out_dtype, activation)
 
 
@@ -95,20 +112,32 @@ def _onednn_name(activation: nn.Module | None) -> tuple[str, str] | None:
     return names.get(type(activation))
 
 
-def pack_linears(model: nn.Module, dtype: torch.dtype) -> None:
-    """Run the blocks' products in `dtype`. The residual stream, norms and heads stay in fp32."""
+def pack_blocks(model: nn.Module, dtype: torch.dtype, attention: torch.dtype) -> None:
+    """Run the products of the residuals' branches in `dtype`, and attention itself in its own type."""
 
-    def in_branch(module: nn.Module) -> nn.Module | None:
+    def pack(module: nn.Module) -> nn.Module | None:
         if isinstance(module, FeedForward) and isinstance(module.up, nn.Linear):
             _unfold_quick_gelu(module)
+            bounded = module.gated is None and isinstance(module.activation, nn.GELU | nn.SiLU | nn.ReLU)
+            if dtype == torch.int8 and bounded and isinstance(module.down, nn.Linear):
+                module.down = Int8Linear(module.down, torch.float32, floor=_ACTIVATION_FLOOR)
             module.up = inference_linear(module.up, dtype, dtype, module.activation)
             module.activation = nn.Identity()
-        return inference_linear(module, dtype, dtype) if isinstance(module, nn.Linear) else None
+        output = attention if module in projections else dtype
+        return inference_linear(module, dtype, output) if isinstance(module, nn.Linear) else None
 
-    for module in list(model.modules()):
-        if isinstance(module, Residual):
-            in_branch(module.branch)
-            replace_modules(module.branch, in_branch)
+    projections = {layer for each in model.modules() if isinstance(each, Projections) for layer in each.children()}
+    for residual in list(model.modules()):
+        if isinstance(residual, Residual):
+            narrow = next(residual.norm.parameters()).numel() < _NARROWEST_INT8
+            if not (dtype == torch.int8 and attention == torch.bfloat16 and narrow):
+                pack(residual.branch)
+                replace_modules(residual.branch, pack)
+
+
+def pack_linears(model: nn.Module, dtype: torch.dtype) -> None:
+    """Run all products that are not yet packed in `dtype`. The residual stream, norms and heads stay in fp32."""
+    pack_blocks(model, dtype, dtype)
 
     def outside(module: nn.Module) -> nn.Module | None:
         if not isinstance(module, nn.Linear):

@@ -43,5 +43,5 @@ class PackedReadout(Readout):
 
 def pack_readouts(model: nn.Module, dtype: torch.dtype) -> None:
     for vocabulary in list(model.modules()):
-        if isinstance(vocabulary, Vocabulary) and vocabulary.readout is not None:
+        if isinstance(vocabulary, Vocabulary) and type(vocabulary.readout) is Readout:
             vocabulary.readout = PackedReadout(vocabulary.readout, vocabulary.weight, dtype)

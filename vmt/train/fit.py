@@ -14,7 +14,8 @@ from vmt.base.console import log, progress_bar
 from vmt.base.errors import require, some
 from vmt.base.hardware import core_count, reuse_freed_memory
 from vmt.data.batches import Batch, Data, Draw
-from vmt.hub.folder import read_folder, save
+from vmt.hub.loading import load
+from vmt.hub.saving import save
 from vmt.models.base import Model
 from vmt.passes.checkpointing import checkpoint_blocks
 from vmt.train.curves import plot_curves
@@ -177,7 +178,7 @@ class _Loop:
     def _finish(self) -> dict[str, float]:
         self._plot()
         require(self.best, "validation never gave a finite score. Try a lower --lr")
-        best = read_folder(self.run.folder / "best").to(self.device)
+        best = load(self.run.folder / "best").to(self.device)
         if start := next((line for line in self.run.history() if line["step"] == 0 and "val_score" in line), None):
             before = {name[4:]: value for name, value in start.items() if name.startswith("val_")}
             log.info(f"before training: {summary(before)}")

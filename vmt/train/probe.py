@@ -14,7 +14,7 @@ from vmt.base.errors import require
 from vmt.data.batches import Data, Source
 from vmt.data.labelled import Labelled
 from vmt.data.pictures import LabelledPictures
-from vmt.hub.folder import save
+from vmt.hub.saving import save
 from vmt.infer.metrics import multi_hot
 from vmt.infer.optimize import optimize
 from vmt.models.base import ImageModel

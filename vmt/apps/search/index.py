@@ -141,7 +141,7 @@ class Index:
                     self.store.set_fact(name, value)
             return
         if runner.folder is None:  # these weights are nowhere else
-            from vmt.hub.folder import save
+            from vmt.hub.saving import save
 
             save(runner.model, self.folder / _OWN_MODEL)
         Store.create(

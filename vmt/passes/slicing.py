@@ -1,0 +1,31 @@
+"""Running a stack on a few pictures at a time, so that their activations stay in a CPU's cache."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from vmt.nn.context import Context
+from vmt.nn.stack import Stack
+from vmt.passes.rewrite import replace_modules
+
+_VALUES_PER_CORE = 320_000
+
+
+class Sliced(nn.Module):
+    """Fine grids go through in small slices, and coarse ones in large slices, which repay reading the weights."""
+
+    def __init__(self, stack: Stack) -> None:
+        super().__init__()
+        self.stack = stack
+
+    def forward(self, x: Tensor, ctx: Context) -> Tensor:
+        per_picture = (ctx.real, ctx.visible, ctx.bias, ctx.positions, ctx.anchors, ctx.keep)
+        if ctx.grid is None or ctx.memory or any(each is not None and len(each) > 1 for each in per_picture):
+            return self.stack(x, ctx)
+        slices = math.ceil(x.numel() / (_VALUES_PER_CORE * torch.get_num_threads()))
+        return torch.cat([self.stack(part, ctx) for part in x.chunk(slices)]) if slices > 1 else self.stack(x, ctx)
+
+
+def slice_stacks(model: nn.Module) -> None:
+    replace_modules(model, lambda module: Sliced(module) if isinstance(module, Stack) else None)
