@@ -42,10 +42,8 @@ def timms_step(name: str, size: int, batch: dict[str, torch.Tensor], compiled: b
 
 
 def our_step(preset: str, size: int, batch: dict[str, torch.Tensor], compiled: bool) -> Callable[[], object]:
-    model, settings = vmt.create(preset, image_size=size), Settings()
+    model, settings = vmt.create(preset, image_size=size), Settings(compile="on" if compiled else "off")
     stepper = Stepper(Classification(model), make_optimizer(model, settings), settings, 1000)
-    if compiled:
-        stepper.compile()
     return lambda: stepper.take(batch)
 
 

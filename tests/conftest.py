@@ -38,6 +38,22 @@ def colours(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def shards(colours, tmp_path_factory):
+    """The colours as webdataset writes them: three shards to train on, and one to validate on."""
+    import webdataset
+
+    folder, paths = tmp_path_factory.mktemp("shards"), sorted(colours.glob("*/*"))
+    for number, name in enumerate(("train-0", "train-1", "train-2", "val-0")):
+        with webdataset.TarWriter(str(folder / f"{name}.tar")) as shard:
+            for path in paths[number::4]:
+                colour = path.parent.name
+                notes = {"cls": ["blue", "green", "red"].index(colour), "txt": f"so {colour}, ça"}
+                shard.write({"__key__": f"{colour}/{path.stem}", "png": path.read_bytes(), **notes})
+    (folder / "classes.txt").write_text("blue\ngreen\nred\n")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def clip_folder(tmp_path_factory):
     import vmt
 

@@ -17,6 +17,7 @@ from vmt.data.captioned import Captioned, has_captions, read_captioned
 from vmt.data.corpora import read_labelled_texts
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import read_labelled
+from vmt.data.shards import shards_in
 from vmt.infer.metrics import accuracy, mean_average_precision, recall
 from vmt.infer.optimize import Mode
 from vmt.models.clip import CLIP
@@ -64,7 +65,7 @@ def evaluate(
 ) -> Evaluation:
     """Recall on captions; on classes, a classifier's accuracy or a two-tower model's zero-shot accuracy."""
     prompted = labels is not None or templates is not None
-    require(data.exists(), f"{data} does not exist")
+    require(shards_in(data) or data.exists(), f"{data} does not exist")
     captions = has_captions(data)
     embedder = Embedder(model or (TWO_TOWERS if prompted or captions else CLASSIFIER), mode, device)
     chosen = embedder.runner.model

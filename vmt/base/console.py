@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
+from vmt.base import world
 from vmt.base.errors import VmtError
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def progress_bar(unit: str) -> "Progress":
         transient=True,
         refresh_per_second=4,
         redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty(),
+        disable=not sys.stderr.isatty() or world.rank() > 0,
     )
 
 
@@ -67,7 +68,7 @@ class _StderrHandler(logging.Handler):
 def run_program(main: Callable[[], int | None]) -> NoReturn:
     """Run `main` and exit: 0 done, 1 some inputs failed (`main` returns it), 2 the call is wrong."""
     log.handlers, log.propagate = [_StderrHandler()], False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.ERROR if world.rank() else logging.INFO)
     try:
         status = main() or 0
         sys.stdout.flush()
@@ -91,4 +92,6 @@ def _explain(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
         return "out of memory; use a smaller model, picture size or batch (in training, --accumulate)"
+    if world.size() > 1 and re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
+        return "another process of this job has ended; the same command resumes from the last save"
     return f"{type(error).__name__}: {' '.join(str(error).split())} (VMT_DEBUG=1 shows where)"

@@ -7,6 +7,7 @@ from functools import cache
 
 import torch
 
+from vmt.base import world
 from vmt.base.errors import VmtError, choose, require
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -16,12 +17,16 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     """The named device if it exists; for `auto`, CUDA, then Apple's MPS, then the CPU."""
     counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     if name == "auto":
-        return torch.device(next(kind for kind, count in counts.items() if count))
+        name = next(kind for kind, count in counts.items() if count)
+    if name == "cuda" and world.size() > 1:
+        name = f"cuda:{world.local_rank()}"
     try:
         device = torch.device(name)
     except RuntimeError:
         raise VmtError(f"unknown device {name!r}; choose from auto, cpu, cuda, cuda:N, mps") from None
     require((device.index or 0) < counts.get(device.type, 0), f"this machine has no device {str(name)!r}")
+    if device.type == "cuda" and world.size() > 1:
+        torch.cuda.set_device(device)
     return device
 
 

@@ -11,11 +11,20 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from vmt.base.console import log
-from vmt.base.errors import VmtError, some
+from vmt.base.errors import VmtError, require, some
 from vmt.data.strings import Strings
 
 Batch = dict[str, Tensor]
 """Tensors with a row for each sample."""
+
+
+def rows_of(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def split_batch(batch: Batch, rows: int) -> list[Batch]:
+    starts = range(0, rows_of(batch), rows)
+    return [{name: tensor[start : start + rows] for name, tensor in batch.items()} for start in starts]
 
 
 def derive_seed(*numbers: int) -> int:
@@ -56,11 +65,14 @@ class Source(Dataset[Any]):
             return np.split(np.arange(len(self)), range(batch_size, len(self), batch_size))
         # Whole batches only: another shape would recompile, and the remainder differs each epoch.
         count = max(len(self) // batch_size, 1)
-        return np.split(order.permutation(len(self))[: count * batch_size], count)
+        return np.split(self.shuffled(order)[: count * batch_size], count)
+
+    def shuffled(self, order: np.random.Generator) -> np.ndarray:
+        return order.permutation(len(self))
 
     def __getitem__(self, draw: Draw) -> tuple[Batch, list[str]] | VmtError:
         try:
-            return self.load(draw)
+            return self.load(draw) if len(draw.indices) else ({}, [])
         except VmtError as error:
             return error  # raised in a worker, its message would gain a traceback
 
@@ -81,25 +93,31 @@ class Data:
         self.steps_per_epoch, self.rows_per_step = len(plan), sum(map(len, plan)) / len(plan)
         self.typical_batch = plan[0]
 
-    def training(self, seed: int, start: int, end: int, workers: int, pin: bool = False) -> Iterator[Batch]:
-        """The batches of steps `start` to `end`. One is empty if none of its samples could be read."""
+    def training(
+        self, seed: int, start: int, end: int, workers: int, pin: bool = False, share: tuple[int, int] = (0, 1)
+    ) -> Iterator[Batch]:
+        """The batches of steps `start` to `end`. One is empty if none of its samples could be read.
+
+        `share` is which part of each batch to load, and of how many.
+        """
 
         def draws() -> Iterator[Draw]:
             for step in range(start, end):
                 epoch, index = divmod(step, self.steps_per_epoch)
                 if index == 0 or step == start:
                     plan = self.train.plan(self.batch_size, np.random.default_rng((seed, epoch)))
-                yield Draw(plan[index], seed, epoch, step / end)
+                yield Draw(np.array_split(plan[index], share[1])[share[0]], seed, epoch, step / end)
 
         return self._load(self.train, draws(), workers, pin)
 
-    def validation(self, batch_size: int, workers: int, pin: bool = False) -> Iterator[Batch]:
-        batches = filter(None, self._load(self.val, map(Draw, self.val.plan(batch_size, None)), workers, pin))
-        first = next(batches, None)
-        if first is None:
-            raise VmtError(f"the validation data cannot be read: {some(self.failures, 2)}")
-        yield first
-        yield from batches
+    def validation(
+        self, batch_size: int, workers: int, pin: bool = False, share: tuple[int, int] = (0, 1)
+    ) -> Iterator[Batch]:
+        plan, read = self.val.plan(batch_size, None)[share[0] :: share[1]], False
+        for batch in filter(None, self._load(self.val, map(Draw, plan), workers, pin)):
+            read = True
+            yield batch
+        require(read or share[1] > 1, f"the validation data cannot be read: {some(self.failures, 2)}")
 
     def _load(self, source: Source, draws: Iterator[Draw], workers: int, pin: bool) -> Iterator[Batch]:
         loader = DataLoader(

@@ -14,6 +14,7 @@ from vmt.base.errors import VmtError, require, some
 from vmt.base.files import read_json
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import LABEL_HEADERS
+from vmt.data.shards import has_notes, noted_pictures, shards_in
 from vmt.data.strings import Strings
 from vmt.data.tables import PATH_HEADERS, PathResolver, Table, read_lines
 from vmt.data.walk import walk
@@ -53,6 +54,8 @@ class Captioned:
 
 def has_captions(data: Path) -> bool:
     """Whether `data` is captions rather than classes. A table with both is taken as classes."""
+    if has_notes(shards := shards_in(data), "caption"):
+        return not has_notes(shards, "label")
     if data.is_dir():
         first = next(walk(data), None)
         return first is not None and _sidecar(first) is not None
@@ -66,8 +69,10 @@ def has_captions(data: Path) -> bool:
 
 def read_captioned(data: Path) -> Captioned:
     """An empty caption is reported and left out."""
-    require(data.exists(), f"{data} does not exist")
     read = _sidecar_rows if data.is_dir() else _coco_rows if data.suffix.lower() == ".json" else _table_rows
+    if has_notes(shards := shards_in(data), "caption") or (shards and not data.is_dir()):
+        read = _shard_rows
+    require(shards or data.exists(), f"{data} does not exist")
     empty = []
 
     def pairs() -> Iterator[tuple[str, str]]:
@@ -109,6 +114,10 @@ def _coco_rows(path: Path) -> Iterator[Row]:
             yield f"annotation {note.get('id', number)}", files[note["image_id"]], note["caption"] or ""
     except (KeyError, TypeError) as error:
         raise VmtError(f"{path} is not in COCO's caption format: it lacks {error}") from None
+
+
+def _shard_rows(data: Path) -> Iterator[Row]:
+    return ((path, path, caption) for path, caption in noted_pictures(shards_in(data), "caption"))
 
 
 def _sidecar(picture: str) -> Path | None:

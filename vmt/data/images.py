@@ -13,6 +13,7 @@ from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageErro
 
 from vmt.base.errors import UnreadableFile
 from vmt.base.files import PathLike
+from vmt.data.members import read_member
 
 Picture = PathLike | Image.Image
 MAX_PIXELS = 300_000_000
@@ -38,6 +39,8 @@ def read_image(source: Picture | BinaryIO, at_least: int | None = None) -> Image
             return _as_shown(source.copy())
         if not isinstance(source, str | os.PathLike):
             return _decode(source, at_least)
+        if (packed := read_member(os.fsdecode(source))) is not None:
+            return _decode(io.BytesIO(packed), at_least)
         if not stat.S_ISREG(os.stat(source).st_mode):  # opening a pipe would wait for ever
             raise ValueError("a folder or device, not a picture")
         with open(source, "rb") as file:

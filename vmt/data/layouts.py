@@ -9,7 +9,8 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, choose, require, some
 from vmt.data.imagenet import flat_validation_labels
 from vmt.data.labelled import Labelled
-from vmt.data.tables import PATH_HEADERS, TABLE_SUFFIXES, PathResolver, Table
+from vmt.data.shards import has_notes, noted_pictures, shards_in, words_of
+from vmt.data.tables import PATH_HEADERS, TABLE_SUFFIXES, PathResolver, Table, read_lines
 from vmt.data.walk import is_litter, is_picture_name, subfolders, walk
 
 SPLITS = {
@@ -22,6 +23,9 @@ LABEL_HEADERS = ("label", "labels", "class", "category", "tags", "classname", "c
 
 def find_splits(data: Path) -> dict[str, Labelled]:
     """The splits in `data`, by the names `train`, `val` and `test`. Data without splits is all `train`."""
+    if has_notes(shards := shards_in(data), "label"):
+        return _shard_splits(shards)
+    require(not shards or data.is_dir(), f"{data} has no pictures with a .cls file or a label in their .json")
     require(data.exists(), f"{data} does not exist")
     if data.is_file():
         return _table_splits(data)
@@ -45,6 +49,24 @@ def read_labelled(data: Path) -> Labelled:
     if len(splits) > 1:
         log.info(f"using the {name} split of {data}")
     return splits[name]
+
+
+def _shard_splits(shards: list[Path]) -> dict[str, Labelled]:
+    """A shard's name tells its split. A classes.txt beside them names the numbers that are used as labels."""
+    listed = shards[0].with_name("classes.txt")
+    names = {str(number): name for number, name in enumerate(read_lines(listed))} if listed.is_file() else {}
+
+    def split_of(shard: Path) -> str:
+        return next((SPLITS[word] for word in words_of(shard) if word in SPLITS), "train")
+
+    def pairs(split: str) -> Iterator[tuple[str, str]]:
+        for path, label in noted_pictures([shard for shard in shards if split_of(shard) == split], "label"):
+            if label:
+                yield path, names.get(label, label)
+            else:
+                log.warning(f"left out {path}, which has no label")
+
+    return {split: Labelled.from_pairs(pairs(split), merge=False) for split in sorted(set(map(split_of, shards)))}
 
 
 def _tables(folder: Path) -> list[Path]:

@@ -1,5 +1,7 @@
 """Pictures as a source of batches."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,11 +11,13 @@ from vmt.data.augment import Augmenter
 from vmt.data.batches import Batch, Draw, Source
 from vmt.data.captioned import Captioned
 from vmt.data.labelled import Labelled
+from vmt.data.members import shard_of
 from vmt.data.processor import Processor
 from vmt.data.strings import Strings
 
 _GROWTH_ENDS = 0.75
 _SIZE_STEP = 32
+_SHARDS_AT_ONCE = 64
 
 
 class Pictures(Source):
@@ -36,6 +40,22 @@ class Pictures(Source):
 
     def __len__(self) -> int:
         return len(self.pool)
+
+    def shuffled(self, order: np.random.Generator) -> np.ndarray:
+        """Of shards, a few at a time are read and mixed, so that the disk reads each once an epoch."""
+        mixed = super().shuffled(order)
+        if self._shards is None:
+            return mixed
+        turns = order.permutation(int(self._shards.max()) + 1) // _SHARDS_AT_ONCE
+        return mixed[turns[self._shards[self.pool.numpy()[mixed]]].argsort(kind="stable")]
+
+    @cached_property
+    def _shards(self) -> np.ndarray | None:
+        """The number of each path's shard."""
+        if not (len(self.paths) and shard_of(self.paths[0])):
+            return None
+        numbers: dict[str | None, int] = {}
+        return np.fromiter((numbers.setdefault(shard_of(path), len(numbers)) for path in self.paths), np.int32)
 
     def size_at(self, progress: float) -> tuple[int, int]:
         share = self.start_size + (1 - self.start_size) * progress / _GROWTH_ENDS

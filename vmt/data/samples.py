@@ -20,8 +20,8 @@ def digits() -> Path:
             (partial / str(digit)).mkdir(parents=True, exist_ok=True)
             paper = (255 - ink * 255 / 16).astype(np.uint8)
             Image.fromarray(paper).save(partial / str(digit) / f"{index:04d}.png")
-        if folder.is_dir():  # another process was first
-            shutil.rmtree(partial)
-        else:
+        try:
             partial.rename(folder)
+        except OSError:  # another process was first
+            shutil.rmtree(partial)
     return folder

@@ -1,6 +1,6 @@
 """Residuals make a block, and blocks make a stack. All take and give (batch, tokens, width)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import torch
 import torch.nn.functional as F
@@ -48,11 +48,19 @@ class Residual(nn.Module):
         return self.norm(x) if self.post_norm else x
 
 
-class Block(nn.ModuleDict):
+class Block(nn.Module):
     """Named residuals, in order. The first one is attention, and narrows the tokens to `ctx.keep`."""
 
+    def __init__(self, residuals: Mapping[str, Residual]) -> None:
+        super().__init__()  # not a ModuleDict, which FSDP2 refuses to shard
+        for name, residual in residuals.items():
+            self.add_module(name, residual)
+
+    def __getitem__(self, name: str) -> nn.Module:
+        return self.get_submodule(name)
+
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
-        for residual in self.values():
+        for residual in self.children():
             x = residual(x, ctx)
             if ctx.keep is not None:
                 ctx = ctx.but(keep=None)

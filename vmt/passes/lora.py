@@ -29,10 +29,11 @@ class LoRALinear(nn.Linear):
 
     def merged(self) -> nn.Linear:
         with torch.no_grad():
-            return linear_from(self.weight + self.lora_up @ self.lora_down, self.bias)
+            layer = linear_from(self.weight + self.lora_up @ self.lora_down, self.bias)
+        return layer.requires_grad_(self.lora_up.requires_grad)
 
 
-def add_adapters(model: Model, rank: int = 8) -> None:
+def add_adapters(model: Model, rank: int = 4) -> None:
     """In place. What trains afterwards is the head, and an adapter on each linear layer of blocks not yet frozen."""
     require(rank > 0, f"an adapter's rank must be positive, not {rank}")
     require(adapter_rank(model) in (0, rank), f"this model has adapters of rank {adapter_rank(model)}, not {rank}")

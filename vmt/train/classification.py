@@ -1,8 +1,10 @@
 """The objective of sorting pictures or texts into classes."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,6 +12,7 @@ from torch import Tensor
 from vmt.data.batches import Batch, Source
 from vmt.infer.metrics import accuracy, mean_average_precision, mean_recall, multi_hot
 from vmt.models.base import Model
+from vmt.ops.teaching import soft_loss
 from vmt.train.class_report import write_class_report
 from vmt.train.objective import Metrics, Objective
 
@@ -19,8 +22,13 @@ class Classification(Objective):
 
     `mixup` and `cutmix` are the parameters of their beta distributions. Given each class's share
     of the training samples as `priors`, training adds their logarithm to the logits, so that the
-    model itself learns no preference for common classes (Menon et al. 2021).
+    model itself learns no preference for common classes (Menon et al. 2021). `columns` are the
+    outputs of the data's classes, where the model has others too, which are then left alone.
     """
+
+    collects = True
+    teacher: Callable[[Tensor], Tensor] | None = None
+    """Gives logits to imitate, which count as much as the labels."""
 
     def __init__(
         self,
@@ -29,24 +37,32 @@ class Classification(Objective):
         mixup: float = 0.0,
         cutmix: float = 0.0,
         priors: Tensor | None = None,
+        columns: list[int] | None = None,
     ) -> None:
         super().__init__(model)
+        self.columns = slice(None) if columns is None else columns
+        ids, names = (
+            np.array(each, object)[self.columns].tolist() for each in (model.card.label_ids, model.card.labels)
+        )
+        self.card = replace(model.card, label_ids=ids, labels=names)
         self.smoothing = smoothing
         self.offsets = torch.zeros(())
         if priors is not None:
             priors = priors.clamp(1e-6, 1 - 1e-6)
             self.offsets = priors.logit() / 2 if model.card.multi_label else priors.log()
-        self.mix = _mixer(mixup, cutmix)
+        self.mix = mixer(mixup, cutmix)
 
     def inputs(self, batch: Batch) -> Tensor:
         return self.model.processor.normalize(batch["pixels"]) if "pixels" in batch else batch["ids"]
 
     def loss(self, batch: Batch) -> Metrics:
-        inputs, targets = self.inputs(batch), multi_hot(batch["labels"], len(self.model.card.labels))
+        inputs, targets = self.inputs(batch), multi_hot(batch["labels"], len(self.card.labels))
         if self.mix:
             inputs, targets = self.mix(inputs, targets)
         self.offsets = self.offsets.to(inputs.device)
-        return {"loss": self._criterion(self.model(inputs).float() + self.offsets, targets, self.smoothing)}
+        logits = self.model(inputs).float()[:, self.columns]
+        loss = self._criterion(logits + self.offsets, targets, self.smoothing)
+        return {"loss": (loss + soft_loss(logits, self.teacher(inputs))) / 2 if self.teacher else loss}
 
     def _criterion(self, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         if self.model.card.multi_label:
@@ -55,11 +71,12 @@ class Classification(Objective):
 
     def predict(self, model: Callable[[Tensor], Tensor], batches: Iterable[Batch]) -> list[Tensor]:
         """All logits, labels and indices into the source, on the CPU."""
-        parts = [(model(self.inputs(batch)).float().cpu(), batch["labels"], batch["index"]) for batch in batches]
-        return [torch.cat(column).cpu() for column in zip(*parts, strict=True)]
+        rows = ((model(self.inputs(batch)).float(), batch["labels"], batch["index"]) for batch in batches)
+        parts = self.team.collect([column.cpu() for column in each] for each in rows)
+        return [torch.cat(column) for column in zip(*parts, strict=True)]
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
-        return self.scores(*self.predict(model, batches)[:2])
+        return self.scores(*self.predict(lambda inputs: model(inputs)[:, self.columns], batches)[:2])
 
     def scores(self, logits: Tensor, labels: Tensor) -> dict[str, float]:
         loss = self._criterion(logits, multi_hot(labels, logits.shape[1]), 0.0).item()
@@ -74,13 +91,13 @@ class Classification(Objective):
         return scores | {"score": merit - 1e-4 * loss}  # on a small set, ties are common
 
     def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
-        logits, labels, indices = self.predict(model, batches)
+        logits, labels, indices = self.predict(lambda inputs: model(inputs)[:, self.columns], batches)
         assert source.names
-        write_class_report(out, model.card, logits, labels, source.names.take(indices.tolist()))
+        write_class_report(out, self.card, logits, labels, source.names.take(indices.tolist()))
         return {}
 
 
-def _mixer(mixup: float, cutmix: float) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None:
+def mixer(mixup: float, cutmix: float) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None:
     """torchvision's, as timm's takes neither odd batches nor several labels a picture."""
     if not (mixup or cutmix):
         return None

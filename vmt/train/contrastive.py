@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from vmt.infer.metrics import recall
 from vmt.models.base import Model
 from vmt.models.clip import CLIP
 from vmt.ops.contrastive import sigmoid_loss, softmax_loss
-from vmt.train.objective import Metrics, Objective, split_batch
+from vmt.train.objective import Metrics, Objective
 
 _LARGEST_SCALE = math.log(100)
 
@@ -27,6 +28,7 @@ class Contrastive(Objective):
     """
 
     model: CLIP
+    collects = True
 
     def __init__(self, model: CLIP, val: CaptionedPictures | None = None, keep: float = 0.0) -> None:
         super().__init__(model)
@@ -58,7 +60,8 @@ class Contrastive(Objective):
         All parts but the last are embedded twice: to learn what the loss wants of their embeddings,
         then, with the same random draws, to pass that on to the weights.
         """
-        *early, last = split_batch(batch, rows)
+        team = self.team
+        *early, last = team.split(batch, rows)
         seed = int(torch.randint(1 << 62, ()))
 
         def embed(part: Batch, number: int) -> tuple[Tensor, Tensor]:
@@ -66,15 +69,23 @@ class Contrastive(Objective):
             with self.model.autocast():
                 return self.embed(part)
 
+        def whole_loss() -> Metrics:
+            images, texts = map(torch.cat, zip(*held, embed(last, len(early)), strict=True))
+            texts = team.whole_batch(texts.unflatten(0, (len(images), -1))).flatten(0, 1)
+            ids = {name: team.whole_batch(batch[name]) for name in ("captions", "index")}
+            return self.compare(team.whole_batch(images), texts, ids)
+
+        def replay(number: int) -> Tensor:
+            pairs = zip(embed(early[number], number), held[number], strict=True)
+            return sum((new * old.grad).sum() for new, old in pairs)  # type: ignore[return-value]
+
         with torch.no_grad():
-            held = [[each.requires_grad_() for each in embed(part, number)] for number, part in enumerate(early)]
-        images, texts = map(torch.cat, zip(*held, embed(last, len(early)), strict=True))
-        metrics = self.compare(images, texts, batch)
+            found = [team.run(partial(embed, part, number), last=False) for number, part in enumerate(early)]
+        held = [[each.requires_grad_() for each in pair] for pair in found]
+        metrics = team.run(whole_loss, last=not early)
         scale(metrics["loss"]).backward()
-        for number, part in enumerate(early):
-            pairs = zip(embed(part, number), held[number], strict=True)
-            again, wanted = zip(*((new, old.grad) for new, old in pairs if new.requires_grad), strict=True)
-            torch.autograd.backward(again, wanted)
+        for number in range(len(early)):
+            team.run(partial(replay, number), last=number == len(early) - 1).backward()
         return {name: value.detach() for name, value in metrics.items()}
 
     def as_delivered(self, model: Model) -> Model:
@@ -90,9 +101,11 @@ class Contrastive(Objective):
         data = self.val.data
         images = torch.zeros(len(data), model.embedding_width)
         read = torch.zeros(len(data), dtype=torch.bool)
-        for batch in batches:
-            images[batch["index"].cpu()] = model.encode_image(model.processor.normalize(batch["pixels"])).cpu()
-            read[batch["index"].cpu()] = True
+        for index, rows in self.team.collect(
+            (batch["index"].cpu(), model.encode_image(model.processor.normalize(batch["pixels"])).cpu())
+            for batch in batches
+        ):
+            images[index], read[index] = rows, True
         parts = (model.processor.pad(self.val.ids, part) for part in torch.arange(len(self.val.ids)).split(128))
         texts = torch.cat([model.encode_text(ids.to(model.device)).cpu() for ids in parts])
         found = recall(images, texts, data.pairs[read[data.pairs[:, 0]]])

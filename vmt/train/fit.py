@@ -1,5 +1,7 @@
 """The one training loop."""
 
+import copy
+import logging
 import math
 import signal
 import threading
@@ -8,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
+from vmt.base import world
 from vmt.base.console import log, progress_bar
 from vmt.base.errors import require, some
 from vmt.base.hardware import core_count, reuse_freed_memory
@@ -17,19 +21,19 @@ from vmt.data.batches import Batch, Data, Draw
 from vmt.hub.loading import load
 from vmt.hub.saving import save
 from vmt.models.base import Model
-from vmt.passes.checkpointing import checkpoint_blocks
+from vmt.train import consolidation
 from vmt.train.curves import plot_curves
 from vmt.train.memory import parts_needed
 from vmt.train.objective import Metrics, Objective
 from vmt.train.run import Run, open_run
 from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper
+from vmt.train.team import Team
 
 MOST_SKIPPED_IN_A_ROW = 20
 _LOG_EVERY = 10
 _MOST_EVALUATIONS = 15
 _SAVE_SECONDS, _PLOT_SECONDS = 600, 60
-_STEPS_WORTH_COMPILING = 2000
 
 
 def fit(objective: Objective, data: Data, optimizer: torch.optim.Optimizer, config: Settings) -> dict[str, float]:
@@ -38,7 +42,12 @@ def fit(objective: Objective, data: Data, optimizer: torch.optim.Optimizer, conf
     Ctrl-C or SIGTERM finishes the step, saves, and exits with the shell's status for that signal.
     """
     reuse_freed_memory()
+    if world.size() > 1:
+        from vmt.train.parallel import Parallel
+
+        objective.team = Parallel(config, objective.model.device)
     with open_run(config, data) as run:
+        objective.team.anyone(False)  # none reads the folder before the first has claimed it
         return _Loop(objective, data, optimizer, config, run).train()
 
 
@@ -49,7 +58,12 @@ class _Loop:
         self.objective, self.data, self.config, self.run = objective, data, config, run
         self.model, self.device = objective.model.train(), objective.model.device
         self.steps = config.epochs * data.steps_per_epoch
-        self.stepper = Stepper(objective, optimizer, config, self.steps)
+        self.team = objective.team
+        sample = self._to_device(data.train.load(Draw(data.typical_batch[:2]))[0])
+        rows = math.ceil(len(data.typical_batch) / self.team.share[1])
+        parts = config.accumulate or parts_needed(objective, sample, rows, config.checkpointing)
+        self.stepper = Stepper(objective, optimizer, config, self.steps, sample)
+        self.stepper.parts = max(self.team.collect([parts]))
         self.workers = default_workers(self.device) if config.workers is None else config.workers
         self.best: dict[str, float] = {}
         self.unlogged: list[Metrics] = []
@@ -57,12 +71,16 @@ class _Loop:
 
     def train(self) -> dict[str, float]:
         config, stepper = self.config, self.stepper
-        self._prepare_model()
-        if state := self.run.restore_state():
+        self._announce()
+        state = self.run.restore_state()
+        found, lacking = self.team.anyone(bool(state), not state)
+        require(not (found and lacking), f"{self.run.folder} must be on a disk that all the machines share")
+        if state:
             stepper.restore(state)
             self.best = state["best"]
             self.run.log(stepper.step, resumed_from=stepper.step)
             log.info(f"resumed from step {stepper.step:,}")
+            del state
             self._save()
         elif self.objective.evaluate_at_start:
             self._evaluate()
@@ -70,12 +88,14 @@ class _Loop:
         with _stop_requests() as signals, progress_bar(self.data.train.unit) as bar:
             task = bar.add_task("training", total=self.steps, completed=stepper.step, each=self.data.rows_per_step)
             self.logged_at = time.monotonic()
-            for batch in self.data.training(config.seed, stepper.step, self.steps, self.workers, self._pin):
+            for batch in self.data.training(
+                config.seed, stepper.step, self.steps, self.workers, self._pin, self.team.share
+            ):
                 self.unlogged.append(stepper.take(self._to_device(batch)))
                 evaluating = stepper.step % evaluate_every == 0 or stepper.step == self.steps
                 asked = config.save_every and stepper.step % config.save_every == 0
-                stopping = bool(signals)
-                saving = evaluating or asked or stopping or time.monotonic() - self.saved_at > _SAVE_SECONDS
+                stopping, overdue = self.team.anyone(bool(signals), time.monotonic() - self.saved_at > _SAVE_SECONDS)
+                saving = evaluating or asked or stopping or overdue
                 if saving or len(self.unlogged) == _LOG_EVERY:
                     bar.update(task, description=f"loss {self._log():.3f}")
                 if evaluating:
@@ -84,25 +104,21 @@ class _Loop:
                     self._save()
                 if stopping:
                     log.info(f"stopped and saved at step {stepper.step:,}; the same command goes on from there")
-                    raise SystemExit(128 + signals[0])
+                    raise SystemExit(128 + [*signals, signal.SIGTERM][0])
                 bar.advance(task)
-        return self._finish()
+        self.objective.team = Team()
+        return self._finish() if self.run.writes else self.best
 
-    def _prepare_model(self) -> None:
+    def _announce(self) -> None:
         config, data = self.config, self.data
-        if config.checkpointing:
-            checkpoint_blocks(self.model)
-        if config.accumulate:
-            self.stepper.parts = config.accumulate
-        else:
-            sample, _ = data.train.load(Draw(data.typical_batch[:2]))
-            self.stepper.parts = parts_needed(self.objective, self._to_device(sample), len(data.typical_batch))
-        long_on_gpu = self.device.type == "cuda" and self.steps >= _STEPS_WORTH_COMPILING
-        if config.compile == "on" or (config.compile == "auto" and long_on_gpu):
-            self.stepper.compile()
-        weights = sum(parameter.numel() for parameter in self.model.parameters())
+        if world.rank():  # from here on, each has warnings of its own
+            log.setLevel(logging.WARNING)
+        weights = sum(each.numel() for each in self.model.parameters())
+        trained = sum(each.numel() for each in self.model.parameters() if each.requires_grad)
+        share = f" ({trained / weights:.1%} train)" if trained < weights else ""
+        where = f"{world.size()} processes on {self.device.type}" if world.size() > 1 else self.device
         log.info(
-            f"{weights / 1e6:.2f} M weights on {self.device} in {str(self.model.precision)[6:]}; "
+            f"{weights / 1e6:.2f} M weights{share} on {where} in {str(self.model.precision)[6:]}; "
             f"{config.epochs} epochs of {data.steps_per_epoch:,} steps, batch {config.batch_size}, "
             f"{config.optimizer} at {config.lr:g}; writing to {self.run.folder}"
         )
@@ -139,36 +155,35 @@ class _Loop:
 
     @contextmanager
     def _validating(self, model: Model) -> Iterator[Iterator[Batch]]:
-        model.eval()
+        rows = math.ceil(self.config.batch_size / self.stepper.parts / self.team.share[1])
+        shared = self.objective.collects and self.objective.team is self.team
+        share = (world.rank(), world.size()) if shared else (0, 1)
         with torch.no_grad(), model.autocast():
-            yield map(
-                self._to_device,
-                self.data.validation(math.ceil(self.config.batch_size / self.stepper.parts), self.workers, self._pin),
-            )
-        self.model.train()
+            yield map(self._to_device, self.data.validation(rows, self.workers, self._pin, share))
 
     def _evaluate(self) -> None:
         step = self.stepper.step
-        candidates = {"val_": self.model}
-        if self.stepper.average and step > self.steps / 2:  # it lags, so earlier it cannot win
-            candidates["averaged_"] = self.stepper.average
-        for prefix, trained in candidates.items():
-            model = self.objective.as_delivered(trained)
+        averaged = self.stepper.average and step > self.steps / 2  # it lags, so earlier it cannot win
+        for prefix in ("val_", "averaged_") if averaged else ("val_",):
+            model = self.objective.as_delivered(self.stepper.whole_model(averaged=prefix == "averaged_"))
             with self._validating(model) as batches:
                 scores = self.objective.evaluate(model, batches)
             self.run.log(step, epoch=self._epoch, **{prefix + name: value for name, value in scores.items()})
             log.info(f"epoch {self._epoch:g}, {prefix[:-1]}: {summary(scores)}")
             if all(map(math.isfinite, scores.values())) and scores["score"] > self.best.get("score", -math.inf):
                 self.best = {"step": step, **scores}
-                save(model, self.run.folder / "best")
+                if self.run.writes:
+                    save(model, self.run.folder / "best")
 
     def _save(self) -> None:
-        finite = torch.stack([parameter.isfinite().all() for parameter in self.model.parameters()]).all()
+        model = self.stepper.whole_model()
+        finite = torch.stack([parameter.isfinite().all() for parameter in model.parameters()]).all()
         require(finite, f"the weights overflowed by step {self.stepper.step}, and were not saved. Try a lower --lr")
         self.run.save_state(self.stepper.state() | {"best": self.best})
-        save(self.model, self.run.folder / "last")
-        if time.monotonic() - self.plotted_at > _PLOT_SECONDS:
-            self._plot()
+        if self.run.writes:
+            save(model, self.run.folder / "last")
+            if time.monotonic() - self.plotted_at > _PLOT_SECONDS:
+                self._plot()
         self.saved_at = self.logged_at = time.monotonic()
 
     def _plot(self) -> None:
@@ -185,13 +200,27 @@ class _Loop:
         with self._validating(best) as batches:
             if final := self.objective.report(best, batches, self.data.val, self.run.folder):
                 self.run.log(self.stepper.step, **final)
+        if self.config.importance:
+            self._weigh(best)
         log.info(f"best, from step {self.best['step']:,}: {summary(self.best)}; in {self.run.folder / 'best'}")
         return self.best
+
+    def _weigh(self, best: Model) -> None:
+        for name, weight in best.named_parameters():
+            weight.requires_grad = self.stepper.weights[name].requires_grad
+        objective, order = copy.copy(self.objective), np.random.default_rng(self.config.seed)
+        objective.model = best
+        draws = (
+            Draw(order.integers(len(self.data.train), size=consolidation.ROWS)) for _ in range(consolidation.BATCHES)
+        )
+        batches = filter(None, (self._to_device(self.data.train.load(draw)[0]) for draw in draws))
+        consolidation.write_importance(objective, batches, self.config, self.run.folder / "best")
 
 
 def default_workers(device: torch.device) -> int:
     """On a CPU the model needs the cores, and a worker that interrupts one of them stalls all."""
-    return core_count() // 4 if device.type == "cpu" else min(core_count() - 1, 16)
+    cores = max(core_count() // world.local_size(), 1)
+    return cores // 4 if device.type == "cpu" else min(cores - 1, 16)
 
 
 def summary(scores: dict[str, float]) -> str:

@@ -1,12 +1,15 @@
 """How much of a batch to compute at once."""
 
+import copy
 import math
 
 import torch
 from torch import Tensor
 
-from vmt.data.batches import Batch
-from vmt.train.objective import Objective, rows_of, split_batch
+from vmt.data.batches import Batch, rows_of, split_batch
+from vmt.passes.checkpointing import checkpoint_blocks
+from vmt.passes.rewrite import twin
+from vmt.train.objective import Objective
 
 # Fixed rather than read from what is free, as the parts' size changes rounding, and so a resumed run.
 _HOST_BUDGET = 2 << 30
@@ -27,10 +30,14 @@ def saved_bytes(objective: Objective, batch: Batch) -> int:
     return total
 
 
-def parts_needed(objective: Objective, sample: Batch, batch_size: int) -> int:
+def parts_needed(objective: Objective, sample: Batch, batch_size: int, checkpointing: bool = False) -> int:
     """The fewest equal parts of a batch whose activations fit, judged from a few of its samples."""
     if not sample or rows_of(sample) < 2:
         return 1
+    if checkpointing:
+        objective = copy.copy(objective)
+        objective.model = twin(objective.model).requires_grad_()
+        checkpoint_blocks(objective.model)
     half = split_batch(sample, rows_of(sample) // 2)[0]
     each = (saved_bytes(objective, sample) - saved_bytes(objective, half)) / (rows_of(sample) - rows_of(half))
     device, budget = objective.model.device, float(_HOST_BUDGET)

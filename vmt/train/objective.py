@@ -1,28 +1,25 @@
 """A task is an objective: a batch in, a loss and metrics out."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
 
-from vmt.data.batches import Batch, Source
+from vmt.data.batches import Batch, Source, rows_of
 from vmt.models.base import Model
+from vmt.train.team import Team
 
 Metrics = dict[str, Tensor]
-
-
-def rows_of(batch: Batch) -> int:
-    return len(next(iter(batch.values())))
-
-
-def split_batch(batch: Batch, rows: int) -> list[Batch]:
-    starts = range(0, rows_of(batch), rows)
-    return [{name: tensor[start : start + rows] for name, tensor in batch.items()} for start in starts]
 
 
 class Objective:
     evaluate_at_start = False
     """Whether the starting weights are scored too, and compete for `best/`."""
+    team = Team()
+    """The processes that share the work. `fit` sets it."""
+    collects = False
+    """Whether `evaluate` passes its results through `team.collect`, so that processes can share its batches."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -49,11 +46,13 @@ class Objective:
 
     def backward(self, batch: Batch, rows: int, scale: Callable[[Tensor], Tensor]) -> Metrics:
         """Leave the whole batch's gradient of `scale(loss)` in the model, computing `rows` at a time."""
-        totals: Metrics = {}
-        for part in split_batch(batch, rows):
-            share = self.weight(part) / self.weight(batch)
+        team, totals = self.team, Metrics()
+        parts = team.split(batch, rows)
+        whole = team.total(self.weight(batch) * (not team.idle))
+        for part in parts:
+            share = self.weight(part) * (not team.idle) / whole
             with self.model.autocast():
-                metrics = self.loss(part)
-            scale(metrics["loss"] * share).backward()
+                metrics = team.run(partial(self.loss, part), last=part is parts[-1])
+            scale(metrics["loss"] * share * team.share[1]).backward()  # the team averages its gradients
             totals = {name: totals.get(name, 0) + value.detach() * share for name, value in metrics.items()}
-        return totals
+        return {name: team.total(value) for name, value in totals.items()}

@@ -2,6 +2,8 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from vmt.models.base import Model
 from vmt.nn.patches import Patches
 from vmt.nn.stack import Block
 from vmt.train.settings import Settings
+from vmt.train.team import Team
 
 
 def make_optimizer(model: Model, settings: Settings) -> torch.optim.Optimizer:
@@ -77,6 +80,9 @@ class Muon(torch.optim.AdamW):
     """
 
     MOMENTUM = 0.95
+    team = Team()
+    weights: Mapping[Tensor, Tensor] = MappingProxyType({})
+    """For each tensor that it updates, the weight that this is a shard of."""
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -85,7 +91,8 @@ class Muon(torch.optim.AdamW):
                 by_shape = defaultdict(list)
                 for parameter in group["params"]:
                     if parameter.grad is not None:
-                        by_shape[parameter.shape].append(parameter)
+                        like = self.weights.get(parameter, parameter)
+                        by_shape[like.shape, getattr(like, "placements", None)].append(parameter)
                 for parameters in by_shape.values():
                     self._update(parameters, group["lr"], group["weight_decay"])
         super().step()
@@ -102,7 +109,11 @@ class Muon(torch.optim.AdamW):
         momenta = [self.state[parameter]["momentum"] for parameter in parameters]
         momentum = torch.stack(momenta).lerp_(gradient, (1 - self.MOMENTUM) * taken)
         torch._foreach_copy_(momenta, list(momentum))
-        update = orthogonalize(gradient.lerp_(momentum, self.MOMENTUM))
+        like = self.weights.get(parameters[0], parameters[0])
+        update = gradient.lerp_(momentum, self.MOMENTUM)
+        if hasattr(like, "placements"):
+            update = torch.stack([self.team.whole(each, like) for each in update])
+        update = orthogonalize(update)
         update *= -lr * 0.2 * max(update.shape[1:]) ** 0.5 * taken
         torch._foreach_mul_(parameters, 1 - lr * weight_decay * taken)
-        torch._foreach_add_(parameters, list(update))
+        torch._foreach_add_(parameters, [self.team.part(each, like) for each in update])

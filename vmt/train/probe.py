@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vmt.base import world
 from vmt.base.card import Card
 from vmt.base.console import log, track
 from vmt.base.errors import require
@@ -32,6 +33,7 @@ _START_STRENGTH, _START_PICTURES = 0.03, 2000
 def fit_probe(objective: Classification, data: Data, config: Settings) -> dict[str, float]:
     """Each "step" tries a weaker penalty. It leaves the same files as `fit`."""
     require(config.init, "--probe needs --init, as random features tell little")
+    require(world.size() == 1, "--probe runs in one process, without torchrun")
     model, encode = objective.model, _encoder(objective, data, config)
     with open_run(config, data) as run, torch.no_grad():
         features, labels, _ = encode(_pictures(data.train))

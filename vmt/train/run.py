@@ -2,22 +2,22 @@
 
 import json
 import math
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 
+from vmt.base import world
 from vmt.base.errors import VmtError, check_format, require, some
-from vmt.base.files import read_json, remove_partial_files, replacing, write_csv, write_json
+from vmt.base.files import read_json, remove_partial_files, write_csv, write_json
 from vmt.data.batches import Data
+from vmt.train.resuming import STATE, read_state, write_state
 from vmt.train.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 # What may differ when a run resumes. The data is known by its facts, not by how its path was typed.
 _FREE = {
     "out",
@@ -31,17 +31,24 @@ _FREE = {
     "compile",
     "checkpointing",
     "accumulate",
+    "parallel",
+    "tensor_parallel",
+    "importance",
 }
 _OUTPUTS = ("best", "last", "metrics.jsonl", "resume.pt")
 
 
 class Run:
+    """Of several processes, the first writes all but the others' shards."""
+
     def __init__(self, folder: Path, tensorboard: bool, echo: bool) -> None:
-        self.folder, self.echo = folder, echo
+        self.folder, self.echo, self.writes = folder, echo, world.rank() == 0
         self.metrics = folder / "metrics.jsonl"
-        self.board = _tensorboard(folder / "tensorboard") if tensorboard else None
+        self.board = _tensorboard(folder / "tensorboard") if tensorboard and self.writes else None
 
     def log(self, step: int, **values: float) -> None:
+        if not self.writes:
+            return
         line = {"step": step} | {name: value if math.isfinite(value) else None for name, value in values.items()}
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
@@ -55,25 +62,16 @@ class Run:
         return [json.loads(line) for line in self.metrics.read_text("utf-8").splitlines()]
 
     def save_state(self, state: dict[str, Any]) -> None:
-        with replacing(self.folder / "resume.pt") as partial, partial.open("wb") as file:
-            try:
-                torch.save(state | {"logged": self.metrics.stat().st_size}, file)
-            except RuntimeError as error:  # how torch reports a full disk
-                raise error.__context__ or error from None
+        write_state(self.folder, state | {"logged": self.metrics.stat().st_size if self.writes else 0})
 
     def restore_state(self) -> dict[str, Any] | None:
         """The last saved state, if any. What was logged after it is dropped, as those steps come again."""
-        path, state = self.folder / "resume.pt", None
-        if path.exists():
-            try:
-                state = torch.load(path, map_location="cpu", weights_only=True)
-            except (RuntimeError, EOFError, pickle.UnpicklingError):
-                raise VmtError(f"{path} is damaged; start from --init {self.folder / 'last'} in a new --out") from None
-        else:
-            trained = (self.folder / "last").exists()
-            require(not trained, f"{self.folder} holds a run whose resume.pt is gone; choose another --out")
-        with self.metrics.open("a") as file:
-            file.truncate(min(state["logged"], file.tell()) if state else 0)
+        state = read_state(self.folder) if (self.folder / STATE).exists() else None
+        trained = (self.folder / "last").exists()
+        require(state or not trained, f"{self.folder} holds a run whose {STATE} is gone; choose another --out")
+        if self.writes:
+            with self.metrics.open("a") as file:
+                file.truncate(min(state["logged"], file.tell()) if state else 0)
         return state
 
 
@@ -81,6 +79,9 @@ class Run:
 def open_run(settings: Settings, data: Data) -> Iterator[Run]:
     """Start a run, or continue the same one. A folder that holds another is refused and left as it is."""
     folder = settings.folder
+    if world.rank():
+        yield Run(folder, settings.tensorboard, settings.json)
+        return
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
     try:
@@ -105,6 +106,7 @@ def _claim(folder: Path, settings: Settings, data: Data) -> None:
         stored = read_json(record)
         check_format(record, stored.get("format"), FORMAT)
         theirs = stored["settings"]
+        theirs = {"lora": 0, "ewc": 0.0, "distill": 0.0} | theirs  # a run of format 1 had none of these
         shared = sorted((ours.keys() & theirs.keys()) - _FREE)
         differ = [f"{name} was {theirs[name]}, is {ours[name]}" for name in shared if ours[name] != theirs[name]]
         if not differ:

@@ -7,8 +7,11 @@ from typing import Any, Literal, TypeVar
 
 import tyro
 
+from vmt.base import world
 from vmt.base.errors import require
 from vmt.base.hardware import pick_device
+
+_ADAPTER_RATE = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +30,7 @@ class Settings:
     """Changes to the preset's config, such as depth=24 positions=rotary."""
     epochs: int = 10
     batch_size: int = 64
-    """Samples in one optimizer step."""
+    """Samples in one optimizer step, over all processes."""
     lr: float = 1e-3
     """Peak learning rate."""
     optimizer: Literal["adamw", "muon"] = "adamw"
@@ -48,8 +51,18 @@ class Settings:
     """Parts that a batch is computed in; 0 picks the fewest that fit in memory."""
     checkpointing: bool = False
     """Compute activations twice, to hold less memory."""
-    compile: Literal["auto", "on", "off"] = "auto"
-    """Whether to use torch.compile; auto does for long runs on CUDA."""
+    compile: Literal["auto", "on", "off", "graphs"] = "auto"
+    """Whether to use torch.compile; auto does for long runs on CUDA, and graphs adds CUDA graphs."""
+    parallel: Literal["ddp", "fsdp"] = "ddp"
+    """Under torchrun: whether each process holds all the weights, or a shard of them."""
+    tensor_parallel: int = 1
+    """Under torchrun: the processes that each layer is split between."""
+    lora: int = 0
+    """Train only adapters of this rank, and the head; 0 trains all the weights of --init."""
+    importance: bool = False
+    """At the end, record in best/ how much each weight matters to this data, for a later --ewc."""
+    ewc: float = 0.0
+    """How firmly to hold the weights that mattered to --init's data; 0 is not at all."""
     seed: int = 0
     device: str = "auto"
     workers: int | None = None
@@ -65,11 +78,15 @@ class Settings:
         self.check(0 < self.lr < float("inf"), "lr", "positive")
         for name in ("epochs", "batch_size"):
             self.check(getattr(self, name) > 0, name, "positive")
-        for name in ("weight_decay", "warmup", "clip", "accumulate", "seed", "workers", "save_every"):
+        for name in ("weight_decay", "warmup", "clip", "accumulate", "seed", "workers", "save_every", "lora", "ewc"):
             self.check((getattr(self, name) or 0) >= 0, name, "zero or more")
         self.check(0 <= self.average < 1, "average", "at least 0 and below 1")
         self.check(0 < self.layer_decay <= 1, "layer_decay", "above 0 and at most 1")
         require(not (self.init and self.set), "--set changes a preset, so it cannot go with --init")
+        for name in ("lora", "ewc"):
+            require(self.init or not getattr(self, name), f"--{name} needs --init")
+        divides = self.tensor_parallel > 0 and world.size() % self.tensor_parallel == 0
+        self.check(divides, "tensor_parallel", f"a divisor of the number of processes ({world.size()})")
         pick_device(self.device)
 
     def check(self, condition: bool, name: str, wanted: str) -> None:
@@ -91,6 +108,9 @@ def parse(config: type[S], arguments: list[str] | None, **defaults: Any) -> S:
     """
     default = replace(config(), **defaults)
     parsed = tyro.cli(config, args=arguments, default=default, config=(tyro.conf.DisallowNone,))
+    if parsed.lora:  # adapters start at zero, and have far to go
+        default = replace(default, lr=_ADAPTER_RATE * default.lr)
+        parsed = tyro.cli(config, args=arguments, default=default, config=(tyro.conf.DisallowNone,))
     require(not parsed.init or parsed.model == default.model, "give --model (from scratch) or --init, not both")
     return parsed
 

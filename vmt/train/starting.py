@@ -9,6 +9,7 @@ from vmt.base.errors import require
 from vmt.hub.loading import load
 from vmt.models import create
 from vmt.models.base import Model
+from vmt.passes.lora import add_adapters, merge_adapters
 from vmt.train.settings import Settings
 
 
@@ -16,7 +17,12 @@ def starting_model(settings: Settings, **changes: Any) -> Model:
     """`--init`'s weights, or the preset `--model` with `changes` and `--set`, seeded."""
     torch.manual_seed(settings.seed)
     if settings.init:
-        return load(settings.init)
+        model = load(settings.init)
+        if settings.lora:
+            add_adapters(model, settings.lora)
+        else:
+            merge_adapters(model)
+        return model
     for change in settings.set:
         name, equals, text = change.partition("=")
         require(equals, f"--set takes NAME=VALUE, not {change!r}")

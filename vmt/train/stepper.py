@@ -2,51 +2,82 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from vmt.base.hardware import seed_device
-from vmt.data.batches import Batch, derive_seed
-from vmt.nn.stack import Block
-from vmt.train.objective import Metrics, Objective, rows_of
-from vmt.train.optimizers import rate_share
+from vmt.data.batches import Batch, derive_seed, rows_of
+from vmt.models.base import Model
+from vmt.passes.checkpointing import checkpoint_blocks
+from vmt.passes.compiling import compile_blocks
+from vmt.train.consolidation import anchors_for
+from vmt.train.objective import Metrics, Objective
+from vmt.train.optimizers import Muon, rate_share
 from vmt.train.settings import Settings
+
+_STEPS_WORTH_COMPILING = 2000
 
 
 class Stepper:
-    """Nothing here waits for the device: a step that is not finite is skipped by a flag on it."""
+    """Nothing here waits for the device: a step that is not finite is skipped by a flag on it.
 
-    def __init__(self, objective: Objective, optimizer: torch.optim.Optimizer, settings: Settings, steps: int) -> None:
+    The optimizer works on plain tensors: the values of each weight that this process holds.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: torch.optim.Optimizer,
+        settings: Settings,
+        steps: int,
+        sample: Batch | None = None,
+    ) -> None:
         self.objective, self.optimizer, self.settings, self.steps = objective, optimizer, settings, steps
-        self.model = objective.model
-        device = self.model.device
-        self.step = 0
-        self.parts = 1
-        self.average = copy.deepcopy(self.model).requires_grad_(False) if settings.average else None
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.model.precision == torch.float16)
-        self.skipped_in_a_row = torch.zeros((), device=device)
+        self.model, self.team = objective.model, objective.team
+        self.step, self.parts = 0, 1
+        self.scaler = torch.amp.GradScaler(self.model.device.type, enabled=self.model.precision == torch.float16)
+        self.skipped_in_a_row = torch.zeros((), device=self.model.device)
         self._peaks = [group["lr"] for group in optimizer.param_groups]
-        self._trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        self._shell = _with_weights(self.model, lambda name, weight: weight.to("meta"))
+        anchors = anchors_for(self.model, settings)
+        names = {weight: name for name, weight in self.model.named_parameters()}
+        self._trained = [names[weight] for group in optimizer.param_groups for weight in group["params"]]
 
-    def compile(self) -> None:
-        """Block by block, so that alike blocks share one compilation."""
-        for block in self.model.modules():
-            if isinstance(block, Block):
-                block.compile()
+        self.team.arrange(self.model, self._rewrite, sample or {})
+        self.weights: dict[str, Tensor] = dict(self.model.named_parameters())
+        self.own = {name: self.team.own(weight) for name, weight in self.weights.items()}
+        for group in optimizer.param_groups:
+            group["params"] = [self.own[names[weight]] for weight in group["params"]]
+        if isinstance(optimizer, Muon):
+            optimizer.team, optimizer.weights = self.team, {self.own[name]: self.weights[name] for name in self.own}
+        self.average = {name: self.own[name].clone() for name in self._trained} if settings.average else {}
+        self._anchors = {
+            name: [self.team.part(each, self.weights[name]) for each in pair] for name, pair in anchors.items()
+        }
+
+    def _rewrite(self) -> None:
+        if self.settings.checkpointing:
+            checkpoint_blocks(self.model)
+        long_on_gpu = self.model.device.type == "cuda" and self.steps >= _STEPS_WORTH_COMPILING
+        if self.settings.compile in ("on", "graphs") or (self.settings.compile == "auto" and long_on_gpu):
+            compile_blocks(self.model, graphs=self.settings.compile == "graphs")
 
     def take(self, batch: Batch) -> Metrics:
         share = rate_share(self.step, self.steps, self.settings.warmup, self.settings.schedule)
         for group, peak in zip(self.optimizer.param_groups, self._peaks, strict=True):
             group["lr"] = peak * share
         # Each step's draws come from its number, so there is no generator's state to save.
-        seed_device(self.model.device, derive_seed(self.settings.seed, self.step))
+        seed_device(self.model.device, derive_seed(self.settings.seed, self.step, self.team.share[0]))
         self.step += 1
-        if not batch:
+        if not (batch := self.team.begin(batch, self.parts)):
             return {}
+        if self.settings.compile == "graphs":
+            torch.compiler.cudagraph_mark_step_begin()
         metrics = self.objective.backward(batch, math.ceil(rows_of(batch) / self.parts), self.scaler.scale)
-        self.scaler.unscale_(self.optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(self._trained, self.settings.clip or 1e30, foreach=True)
+        norm = self._prepare_gradients()
         skip = ~(norm + metrics["loss"]).isfinite()
         if getattr(self.optimizer, "_step_supports_amp_scaling", False):
             self.optimizer.found_inf = skip.float()  # type: ignore[attr-defined]
@@ -59,25 +90,75 @@ class Stepper:
         if self.average:
             # Early on, a long memory would hold mostly the starting weights.
             decay = min(self.settings.average, self.step / (self.step + 9))
-            with torch.no_grad():
-                torch._foreach_lerp_(list(self.average.parameters()), list(self.model.parameters()), 1 - decay)
+            torch._foreach_lerp_(list(self.average.values()), [self.own[name] for name in self.average], 1 - decay)
         return metrics | {"grad_norm": norm, "skipped": skip.float()}
+
+    def _prepare_gradients(self) -> Tensor:
+        """Hand them to the optimizer: unscaled, with any pull towards old weights, and clipped. Gives their norm."""
+        gradients = {}
+        for name in self._trained:
+            weight, own = self.weights[name], self.own[name]
+            if weight.grad is not None:
+                own.data = self.team.own(weight)  # FSDP2 moves a padded shard when it first runs
+                gradients[name] = own.grad = self.team.own(weight.grad).contiguous()
+                weight.grad = None
+        values, like = list(gradients.values()), [self.weights[name] for name in gradients]
+        if self.scaler.is_enabled():  # an overflow in one process's shard must lower the scale of all
+            values[0] += 0 * self.team.norm(values, like)
+            self.scaler.unscale_(self.optimizer)
+        for name, (start, stiffness) in self._anchors.items():
+            if name in gradients:
+                gradients[name].addcmul_(stiffness, self.own[name] - start)
+        norm = self.team.norm(values, like)
+        torch._foreach_mul_(values, ((self.settings.clip or 1e30) / (norm + 1e-6)).clamp(max=1))
+        return norm
 
     @property
     def lr(self) -> float:
         return max(group["lr"] for group in self.optimizer.param_groups)
 
+    def whole_model(self, averaged: bool = False) -> Model:
+        """An ordinary model, on every process. Where weights are not sharded, it shares them."""
+        values = self.own | (self.average if averaged else {})
+        return _with_weights(self._shell, lambda name, _: self.team.whole(values[name], self.weights[name])).eval()
+
     def state(self) -> dict[str, Any]:
-        parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return {"step": self.step, "skipped_in_a_row": self.skipped_in_a_row, **parts}
+        held = {
+            "model": self.own | dict(self.model.named_buffers()),
+            "optimizer": self.optimizer.state_dict(),
+            "average": self.average,
+        }
+        counts = {"step": self.step, "skipped_in_a_row": self.skipped_in_a_row, "scaler": self.scaler.state_dict()}
+        return counts | self._laid_out(held, self.team.spread)
 
     def restore(self, state: dict[str, Any]) -> None:
+        """From whole tensors, however many processes wrote them."""
         self.step = state["step"]
         self.skipped_in_a_row.copy_(state["skipped_in_a_row"])
-        for name, part in self._parts().items():
-            if state[name]:  # the scaler has none if the run began in another precision
-                part.load_state_dict(state[name])
+        if state["scaler"]:  # it has none if the run began in another precision
+            self.scaler.load_state_dict(state["scaler"])
+        held = self._laid_out(state, self.team.part)
+        self.optimizer.load_state_dict(held["optimizer"])
+        for part, tensors in (("model", self.own | dict(self.model.named_buffers())), ("average", self.average)):
+            for name in tensors.keys() & held[part].keys():
+                tensors[name].copy_(held[part][name])
 
-    def _parts(self) -> dict[str, Any]:
-        parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler, "average": self.average}
-        return {name: part for name, part in parts.items() if part is not None}
+    def _laid_out(self, state: dict[str, Any], change: Callable[[Tensor, Tensor], Tensor]) -> dict[str, Any]:
+        def changed(name: str, tensor: Any) -> Any:
+            like_weight = name in self.weights and isinstance(tensor, Tensor) and tensor.ndim
+            return change(tensor, self.weights[name]) if like_weight else tensor
+
+        moments = {
+            index: {kind: changed(self._trained[index], value) for kind, value in values.items()}
+            for index, values in state["optimizer"]["state"].items()
+        }
+        tensors = {
+            part: {name: changed(name, value) for name, value in state.get(part, {}).items()}
+            for part in ("model", "average")
+        }
+        return tensors | {"optimizer": state["optimizer"] | {"state": moments}}
+
+
+def _with_weights(model: Model, value: Callable[[str, Tensor], Tensor]) -> Model:
+    weights = {id(each): nn.Parameter(value(name, each), each.requires_grad) for name, each in model.named_parameters()}
+    return copy.deepcopy(model, weights)

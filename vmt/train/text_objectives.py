@@ -23,6 +23,7 @@ from vmt.models.encoder import Encoder
 from vmt.models.encoder_decoder import EncoderDecoder
 from vmt.models.text import TextModel
 from vmt.nn.context import Context
+from vmt.ops.teaching import soft_loss
 from vmt.train.objective import Metrics, Objective
 
 
@@ -32,6 +33,9 @@ class TokenPrediction(Objective):
     model: TextModel
     targets = "targets"
     smoothing = 0.0
+    collects = True
+    teacher: TextModel | None = None
+    """A model with the same tokens, whose predictions count as much as the targets."""
 
     def hidden(self, model: Any, batch: Batch) -> Tensor:
         """(batch, tokens, width): what each target is predicted from."""
@@ -41,15 +45,20 @@ class TokenPrediction(Objective):
         return (batch[self.targets] >= 0).sum().clamp(min=1)
 
     def loss(self, batch: Batch) -> Metrics:
-        total = self.model.tokens.loss(self.hidden(self.model, batch), batch[self.targets], self.smoothing)
-        return {"loss": total / self.weight(batch)}
+        hidden, targets = self.hidden(self.model, batch), batch[self.targets]
+        loss = self.model.tokens.loss(hidden, targets, self.smoothing) / self.weight(batch)
+        if self.teacher is None:
+            return {"loss": loss}
+        taught = self.teacher.tokens.logits(self.hidden(self.teacher, batch)[targets >= 0])
+        return {"loss": (loss + soft_loss(self.model.tokens.logits(hidden[targets >= 0]), taught)) / 2}
 
     def totals(self, model: Any, batches: Iterable[Batch]) -> tuple[float, int]:
         """The summed loss in nats, without smoothing, and the number of targets."""
-        parts = [
-            (model.tokens.loss(self.hidden(model, batch), batch[self.targets]), self.weight(batch)) for batch in batches
-        ]
-        return sum(float(loss) for loss, _ in parts), sum(int(count) for _, count in parts)
+        parts = self.team.collect(
+            (float(model.tokens.loss(self.hidden(model, batch), batch[self.targets])), int(self.weight(batch)))
+            for batch in batches
+        )
+        return sum(loss for loss, _ in parts), sum(count for _, count in parts)
 
 
 class LanguageModelling(TokenPrediction):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from vmt.apps.commands.common import ModelFlags, pictures_in, print_json, print_table, with_progress
+from vmt.base import world
 from vmt.base.console import log
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import replacing
@@ -10,6 +11,8 @@ from vmt.base.files import replacing
 
 def embed(paths: list[str], /, flags: ModelFlags, out: Path | None = None) -> int:
     """Turn pictures into vectors of unit length. The default model is SigLIP B/16.
+
+    Under `torchrun -m vmt embed`, the processes share the pictures, and the first writes all.
 
     Args:
         paths: Pictures, and folders of them.
@@ -23,8 +26,13 @@ def embed(paths: list[str], /, flags: ModelFlags, out: Path | None = None) -> in
     from vmt.apps.embedder import DEFAULT_MODEL, Embedder
 
     embedder = Embedder(flags.model or DEFAULT_MODEL, flags.mode, flags.device)
+    # A row that is sent to another process must not take its whole batch along.
+    outcomes = (
+        (name, row if isinstance(row, UnreadableFile) else row.numpy())
+        for name, row in embedder.stream(world.my_turns(pictures))
+    )
     names, values, failed = [], bytearray(), 0
-    for name, row in with_progress(embedder.stream(pictures), paths, "embedding", printing=not out):
+    for name, row in with_progress(world.in_turn(outcomes), paths, "embedding", printing=not out):
         if isinstance(row, UnreadableFile):
             failed += 1
             log.error(str(row))
@@ -32,10 +40,10 @@ def embed(paths: list[str], /, flags: ModelFlags, out: Path | None = None) -> in
                 print_json({"path": name, "error": str(row)})
         elif out:
             names.append(name)
-            values += row.numpy().tobytes()
+            values += row.tobytes()
         else:
             print_json({"path": name, "embedding": row.tolist()})
-    if out:
+    if out and world.rank() == 0:
         with replacing(out) as partial:
             vectors = np.frombuffer(values, np.float32).reshape(-1, embedder.width)
             np.savez(partial, paths=np.array(names, str), vectors=vectors)

@@ -1,0 +1,62 @@
+"""Elastic weight consolidation (Kirkpatrick et al. 2017): weights that mattered to old data are held in place."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmt.base.console import track
+from vmt.base.errors import require
+from vmt.base.files import replacing
+from vmt.data.batches import Batch
+from vmt.hub.folder import write_tensors
+from vmt.hub.weights import Tensors, read_tensors
+from vmt.models.base import Model
+from vmt.train.objective import Objective
+from vmt.train.settings import Settings
+
+IMPORTANCE = "importance.safetensors"
+BATCHES, ROWS = 64, 4
+
+
+def write_importance(objective: Objective, batches: Iterable[Batch], settings: Settings, folder: Path) -> None:
+    """The diagonal of the empirical Fisher information, scaled to a mean of one, plus that of earlier tasks."""
+    trained = {name: weight for name, weight in objective.model.named_parameters() if weight.requires_grad}
+    squares = {name: torch.zeros_like(weight) for name, weight in trained.items()}
+    for batch in track(batches, "weighing", "batches", BATCHES):
+        with objective.model.autocast():
+            loss = objective.loss(batch)["loss"]
+        slopes = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
+        # Each batch counts alike, or a model that fits its data would be judged by its one or two mistakes.
+        scale = torch.nn.utils.get_total_norm(slopes).clamp(min=1e-20)
+        for square, slope in zip(squares.values(), slopes, strict=True):
+            square += (slope / scale).nan_to_num().square()
+    mean = sum(each.sum() for each in squares.values()) / sum(each.numel() for each in squares.values())
+    earlier = _importance(objective.model, settings)
+    found = {name: square / (mean + 1e-30) + earlier.get(name, 0) for name, square in squares.items()}
+    with replacing(folder / IMPORTANCE) as partial:
+        write_tensors(found, partial)
+
+
+def anchors_for(model: Model, settings: Settings) -> dict[str, tuple[Tensor, Tensor]]:
+    """Each held weight's starting value and stiffness. The penalty is half of stiffness times distance squared."""
+    return {
+        name: (model.get_parameter(name).detach().clone(), settings.ewc * importance)
+        for name, importance in _importance(model, settings).items()
+    }
+
+
+def _importance(model: Model, settings: Settings) -> Tensors:
+    if not settings.ewc:
+        return {}
+    path = Path(settings.init or "").expanduser() / IMPORTANCE
+    require(path.is_file(), f"--ewc needs {path}: run the command that trained --init again, with --importance")
+    stored, found = read_tensors(path), {}
+    for name, weight in model.named_parameters():
+        if weight.requires_grad and name in stored:
+            added = len(weight) - len(stored[name])  # a head's rows for new classes are free
+            found[name] = F.pad(stored[name], (0, 0) * (weight.ndim - 1) + (0, added)).to(weight.device)
+    require(any(not name.startswith("head.") for name in found), f"{path} is for other weights than those that train")
+    return found
