@@ -67,6 +67,13 @@ def peer_of(kind: str) -> Peer:
     return Peer("transformers", model.eval(), lambda image: processor(image).pixel_values[0])
 
 
+def fastest_attention(device: torch.device) -> None:
+    """For timm's models made from now on. In bf16 on a CPU, its fused attention trains at half the speed."""
+    import timm
+
+    timm.layers.set_fused_attn(not (device.type == "cpu" and pick_precision(device) == torch.bfloat16))
+
+
 def compiled(model: nn.Module, device: torch.device) -> Callable[[Tensor], Tensor]:
     """With its weights frozen and packed, in the device's best precision, and on CUDA as a graph."""
     function = torch.compile(model, dynamic=False, options={"freezing": True, "triton.cudagraphs": True})

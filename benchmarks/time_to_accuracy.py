@@ -19,6 +19,7 @@ from timm.data import ImageDataset, create_transform
 from timm.optim import param_groups_weight_decay
 from torch.utils.data import DataLoader
 
+from benchmarks.peers import fastest_attention
 from benchmarks.timing import hardware
 from vmt.base.hardware import autocast, pick_device, pick_precision, reuse_freed_memory
 from vmt.train.fit import default_workers
@@ -32,6 +33,7 @@ def with_timm(data: Path, lr: float, seed: int) -> tuple[float, float]:
     """Top-1 and seconds. The time is the median step's times the steps: no start-up, compiling or evaluation."""
     torch.manual_seed(seed)
     device = pick_device()
+    fastest_attention(device)
     model = timm.create_model("vit_tiny_patch16_224", img_size=SIZE, num_classes=10).to(device)
     compiled = torch.compile(model)
     crops = create_transform(SIZE, is_training=True, scale=(0.6, 1), color_jitter=0)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import vmt
+from benchmarks.peers import fastest_attention
 from benchmarks.timing import hardware, race
 from vmt.base.hardware import autocast, pick_device, pick_precision, reuse_freed_memory
 from vmt.train.classification import Classification
@@ -26,6 +27,7 @@ MODELS = [
 
 def timms_step(name: str, size: int, batch: dict[str, torch.Tensor], compiled: bool) -> Callable[[], None]:
     device = batch["pixels"].device
+    fastest_attention(device)
     model = timm.create_model(name, img_size=size, drop_path_rate=0.0).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     pixels, run = batch["pixels"].permute(0, 3, 1, 2) / 255, torch.compile(model) if compiled else model

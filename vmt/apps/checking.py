@@ -1,6 +1,6 @@
 """Finding what is wrong with a data set before training on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Any
 
@@ -11,6 +11,7 @@ from vmt.base.console import track
 from vmt.base.errors import UnreadableFile
 from vmt.base.hardware import core_count
 from vmt.base.threads import ordered_map
+from vmt.data.boxed import Boxed
 from vmt.data.images import read_image
 from vmt.data.labelled import Labelled, match_classes
 from vmt.data.splits import identical_files
@@ -22,7 +23,7 @@ _SAME_PICTURE = 0.998  # correlation of thumbnails; saving again or shrinking le
 _BLOCK = 4096
 
 
-def class_findings(splits: dict[str, Labelled]) -> Iterator[Finding]:
+def class_findings(splits: Mapping[str, Labelled | Boxed]) -> Iterator[Finding]:
     """Each class's count in each split, then the classes that a split lacks."""
     ids: list[str] = []
     names: list[str] = []
@@ -38,7 +39,27 @@ def class_findings(splits: dict[str, Labelled]) -> Iterator[Finding]:
     for class_id, name, count in zip(ids, names, counts, strict=True):
         yield {"kind": "class", "class": class_id, "name": name, "counts": count}
     for class_id, count in zip(ids, counts, strict=True):
-        yield from ({"kind": "missing", "class": class_id, "split": each} for each in count if not count[each])
+        lacking = [each for each in count if not count[each] and any(count.values())]
+        yield from ({"kind": "missing", "class": class_id, "split": each} for each in lacking)
+
+
+def box_findings(splits: Mapping[str, Boxed]) -> Iterator[Finding]:
+    """Annotations that cannot be used, and pictures whose shape is not the one that their boxes were drawn on."""
+
+    def misfit(stated: tuple[str, tuple[float, float]]) -> str | None:
+        path, (width, height) = stated
+        try:
+            image = read_image(path, at_least=1)
+        except UnreadableFile:
+            return None
+        across, down = image.info.get("whole_size", image.size)
+        if abs(width * down / (height * across) - 1) > 0.02:
+            return f"{path} is {across} x {down} when upright, and its boxes are for {width:g} x {height:g}"
+        return None
+
+    for data in splits.values():
+        faults = [*data.faults, *filter(None, ordered_map(misfit, data.sizes.items(), core_count()))]
+        yield from ({"kind": "annotation", "error": fault} for fault in faults)
 
 
 def picture_findings(splits: dict[str, Strings]) -> Iterator[Finding]:

@@ -16,6 +16,7 @@ from vmt.data.text import Sequences, too_long
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import Outcome
 from vmt.models.base import Model
+from vmt.models.detr import DETR
 
 DEFAULT_MODEL = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 NONE = "none of these"
@@ -42,6 +43,7 @@ class Classifier:
 
     def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
+        require(not isinstance(self.runner.model, DETR), f"{self.runner.name} finds objects; see `vmt detect`")
         self.card: Card = self.runner.model.card
         require(
             self.card.labels,

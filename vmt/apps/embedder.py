@@ -20,7 +20,7 @@ class Embedder:
     def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
         self.width = self.runner.model.embedding_width
-        require(self.width, f"{self.runner.name} writes text, and gives no embeddings")
+        require(self.width, f"{self.runner.name} writes text or finds objects, and gives no embeddings")
 
     def images(self, pictures: Pictures) -> Tensor:
         """(inputs, width) in rows of unit length. An unreadable file is logged by name, and gets zeros."""

@@ -5,22 +5,32 @@ from pathlib import Path
 
 import torch
 
+from vmt.apps.captioner import Captioner
 from vmt.apps.classifier import DEFAULT_MODEL as CLASSIFIER
 from vmt.apps.classifier import Classifier
+from vmt.apps.detector import DEFAULT_MODEL as DETECTOR
+from vmt.apps.detector import Detector
 from vmt.apps.embedder import DEFAULT_MODEL as TWO_TOWERS
 from vmt.apps.embedder import Embedder
 from vmt.apps.prompts import Labels, read_labels, read_templates
+from vmt.apps.runner import Runner
 from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import log, track
 from vmt.base.errors import UnreadableFile, require
+from vmt.data.box_layouts import box_splits, read_boxed
+from vmt.data.boxed import Boxed
 from vmt.data.captioned import Captioned, has_captions, read_captioned
 from vmt.data.corpora import read_labelled_texts
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import read_labelled
 from vmt.data.shards import shards_in
+from vmt.infer.captioning import caption_scores, references
+from vmt.infer.detection import coco_scores
 from vmt.infer.metrics import accuracy, mean_average_precision, recall
 from vmt.infer.optimize import Mode
 from vmt.models.clip import CLIP
+from vmt.models.detr import DETR
+from vmt.models.flamingo import Flamingo
 
 
 @dataclass(frozen=True)
@@ -60,14 +70,50 @@ def evaluate_captions(embedder: Embedder, data: Captioned) -> Evaluation:
     return Evaluation({"count": int(read.sum()), **found}, int((~read).sum()))
 
 
+def evaluate_boxes(detector: Detector, data: Boxed) -> Evaluation:
+    """COCO's scores. Unreadable pictures and broken annotations are logged and left out."""
+    data, found = data.matched_to(detector.labels, "the model"), {}
+    for fault in data.faults:
+        log.warning(f"left out {fault}")
+    for index, (_, rows) in enumerate(track(detector.rows(data.paths), "evaluating", "pictures", len(data))):
+        if isinstance(rows, UnreadableFile):
+            log.warning(str(rows))
+        else:
+            found[index] = rows
+    require(found, "none of the pictures could be read")
+    return Evaluation({"count": len(found), **coco_scores(data, found)}, len(data) - len(found))
+
+
+def evaluate_writing(captioner: Captioner, data: Captioned) -> Evaluation:
+    """`count` is of texts written: one for each picture, or for each question about it."""
+    right, texts, wanted = references(data), [], []
+    results = captioner.stream((data.paths[picture] for picture, _ in right), (question for _, question in right))
+    for result, each in zip(track(results, "evaluating", "pictures", len(right)), right.values(), strict=True):
+        if result.error:
+            log.warning(result.error)
+        else:
+            texts.append(result.text)
+            wanted.append(each)
+    require(texts, "none of the pictures could be read")
+    return Evaluation({"count": len(texts), **caption_scores(texts, wanted)}, len(right) - len(texts))
+
+
 def evaluate(
     data: Path, model: str | None, mode: Mode, device: str, labels: Labels | None, templates: list[str] | None
 ) -> Evaluation:
-    """Recall on captions; on classes, a classifier's accuracy or a two-tower model's zero-shot accuracy."""
+    """mAP on boxes; recall or BLEU on captions; on classes, a classifier's accuracy, or zero-shot accuracy."""
     prompted = labels is not None or templates is not None
     require(shards_in(data) or data.exists(), f"{data} does not exist")
-    captions = has_captions(data)
-    embedder = Embedder(model or (TWO_TOWERS if prompted or captions else CLASSIFIER), mode, device)
+    boxes = bool(box_splits(data))
+    captions = not boxes and has_captions(data)
+    runner = Runner(model or (DETECTOR if boxes else TWO_TOWERS if prompted or captions else CLASSIFIER), mode, device)
+    if boxes or isinstance(runner.model, DETR | Flamingo):
+        require(not prompted, "--labels and --templates are for zero-shot classification")
+        if isinstance(runner.model, Flamingo):
+            return evaluate_writing(Captioner(runner.model, mode, device), read_captioned(data))
+        require(isinstance(runner.model, DETR), f"{data} has boxes, and {runner.name} is not a detector")
+        return evaluate_boxes(Detector(runner.model, mode, device), read_boxed(data))
+    embedder = Embedder(runner.name, mode, device)  # by name, so that its cached prompts are found quickly
     chosen = embedder.runner.model
     if chosen.card.image is None:
         return evaluate_classes(Classifier(chosen, mode, device), read_labelled_texts(data))

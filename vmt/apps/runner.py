@@ -84,8 +84,10 @@ class Runner:
         return track(done, "encoding text", "batches", len(batches)) if len(batches) > 4 else done
 
     def over_pictures(self, function: Callable[[Tensor], Tensor], pictures: Pictures) -> Iterator[Outcome]:
-        if isinstance(pictures, str | os.PathLike):
-            pictures = expand([pictures])
-        elif isinstance(pictures, Image.Image):
-            pictures = [pictures]
-        return map_pictures(function, pictures, self.model.processor, self.device, quick=self.mode != "exact")
+        return map_pictures(function, each_picture(pictures), self.model.processor, self.device, self.mode != "exact")
+
+
+def each_picture(pictures: Pictures) -> Iterable[Picture]:
+    if isinstance(pictures, str | os.PathLike):
+        return expand([pictures])
+    return [pictures] if isinstance(pictures, Image.Image) else pictures

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from vmt.base.errors import VmtError, check_format, require
 
 FORMAT = 2
+IMAGENET_COLOURS: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,13 @@ class ImageInput:
     """Where an odd margin's spare pixel goes. Libraries differ, and outputs show it."""
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
+    longest: int | None = None
+    """If set, nothing is cropped: the shorter side becomes `size`, unless the longer would then pass this."""
+
+    def whole(self, shorter: int, longest: int | None = None) -> Self:
+        """The same colours, for a model that sees all of a picture in its own shape."""
+        sides = (shorter, shorter)
+        return replace(self, size=sides, resize=sides, interpolation="bilinear", longest=longest or shorter * 5 // 3)
 
     def at(self, size: int) -> Self:
         """The same preprocessing for square input of another size."""

@@ -4,6 +4,7 @@ import math
 import os
 import random
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -93,13 +94,15 @@ def _erase(image: Image.Image, draws: random.Random) -> None:
     image.paste(noise, (draws.randint(0, image.width - width), draws.randint(0, image.height - height)))
 
 
-def load_pipeline(path: Path) -> Any:
+def albumentations() -> Any:
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it calls home
-    import albumentations
+    return import_module("albumentations")
 
+
+def load_pipeline(path: Path) -> Any:
     with open_text(path) as file:
         try:
-            pipeline = albumentations.load(file, data_format="json" if path.suffix.lower() == ".json" else "yaml")
+            pipeline = albumentations().load(file, data_format="json" if path.suffix.lower() == ".json" else "yaml")
         except Exception as error:
             raise VmtError(f"{path} is not a pipeline saved by albumentations: {error!r}") from None
-    return albumentations.Compose([pipeline])
+    return albumentations().Compose([pipeline])

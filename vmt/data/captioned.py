@@ -20,6 +20,8 @@ from vmt.data.tables import PATH_HEADERS, PathResolver, Table, read_lines
 from vmt.data.walk import walk
 
 CAPTION_HEADERS = ("caption", "captions", "text", "description", "sentence", "comment", "title", "alt", "alttext")
+ANSWER = "\x1f"
+"""Parts a question from its answer, where the two stand as one caption."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def has_captions(data: Path) -> bool:
     if data.suffix.lower() == ".json":
         return True
     try:
-        return _open_table(data).headers.keys() == {"path", "caption"}
+        return _open_table(data).headers.keys() & {"caption", "label"} == {"caption"}
     except (VmtError, FileNotFoundError):
         return False
 
@@ -94,20 +96,21 @@ Row = tuple[str, str, str]
 
 
 def _open_table(path: Path) -> Table:
-    return Table(path, {"path": PATH_HEADERS, "caption": CAPTION_HEADERS}, {"label": LABEL_HEADERS})
+    wanted = {"path": PATH_HEADERS, "caption": (*CAPTION_HEADERS, "answer")}
+    return Table(path, wanted, {"label": LABEL_HEADERS, "question": ("question",), "answer": ("answer",)})
 
 
 def _table_rows(path: Path) -> Iterator[Row]:
     resolve = PathResolver(path)
     for line, row in _open_table(path):
         require(row["path"], f"{path}, line {line}: the path is empty")
-        yield f"line {line}", resolve(row["path"]), row["caption"]
+        asked = "question" in row and "answer" in row
+        text = (row["answer"] and row["question"] + ANSWER + row["answer"]) if asked else row["caption"]
+        yield f"line {line}", resolve(row["path"]), text
 
 
 def _coco_rows(path: Path) -> Iterator[Row]:
-    content, split = read_json(path), path.stem.rpartition("_")[2]  # annotations/captions_val2017.json
-    above = path.absolute().parent.parent
-    resolve = PathResolver(path, [path.parent / split, above / split, above / "images" / split, above / "images"])
+    content, resolve = read_json(path), PathResolver.for_coco(path)
     try:
         files = {image["id"]: resolve(image["file_name"]) for image in content["images"]}
         for number, note in enumerate(content["annotations"]):

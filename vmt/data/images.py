@@ -32,7 +32,7 @@ def read_image(source: Picture | BinaryIO, at_least: int | None = None) -> Image
     """The upright sRGB picture, or `UnreadableFile`.
 
     With `at_least`, a JPEG may be decoded at a half, quarter or eighth of its size, which is
-    several times faster; both sides stay at least that long.
+    several times faster; both sides stay at least that long, and `info` then has the `whole_size`.
     """
     try:
         if isinstance(source, Image.Image):
@@ -84,10 +84,14 @@ def _decode(file: BinaryIO, at_least: int | None) -> Image.Image:
         raise ValueError(f"far above the limit of {MAX_PIXELS // 10**6} megapixels") from None
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width} x {image.height} is above the limit of {MAX_PIXELS // 10**6} megapixels")
+    whole = image.size
     if at_least:
         image.draft(None, (at_least, at_least))
     image.load()
-    return _as_shown(image)
+    decoded, image = image.size, _as_shown(image)
+    if decoded != whole:
+        image.info["whole_size"] = whole if image.size == decoded else whole[::-1]
+    return image
 
 
 def _as_shown(image: Image.Image) -> Image.Image:

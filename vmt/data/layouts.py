@@ -9,7 +9,7 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, choose, require, some
 from vmt.data.imagenet import flat_validation_labels
 from vmt.data.labelled import Labelled
-from vmt.data.shards import has_notes, noted_pictures, shards_in, words_of
+from vmt.data.shards import has_notes, noted_pictures, shards_in
 from vmt.data.tables import PATH_HEADERS, TABLE_SUFFIXES, PathResolver, Table, read_lines
 from vmt.data.walk import is_litter, is_picture_name, subfolders, walk
 
@@ -19,6 +19,11 @@ SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 LABEL_HEADERS = ("label", "labels", "class", "category", "tags", "classname", "classes", "tag", "target")
+
+
+def split_named(name: str) -> str | None:
+    """The split that a word of a file's name stands for, as in `instances_val2017`."""
+    return next((SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS), None)
 
 
 def find_splits(data: Path) -> dict[str, Labelled]:
@@ -57,7 +62,7 @@ def _shard_splits(shards: list[Path]) -> dict[str, Labelled]:
     names = {str(number): name for number, name in enumerate(read_lines(listed))} if listed.is_file() else {}
 
     def split_of(shard: Path) -> str:
-        return next((SPLITS[word] for word in words_of(shard) if word in SPLITS), "train")
+        return split_named(shard.stem) or "train"
 
     def pairs(split: str) -> Iterator[tuple[str, str]]:
         for path, label in noted_pictures([shard for shard in shards if split_of(shard) == split], "label"):

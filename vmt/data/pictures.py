@@ -14,6 +14,7 @@ from vmt.data.labelled import Labelled
 from vmt.data.members import shard_of
 from vmt.data.processor import Processor
 from vmt.data.strings import Strings
+from vmt.data.text import Sequences
 
 _GROWTH_ENDS = 0.75
 _SIZE_STEP = 32
@@ -125,14 +126,21 @@ class CaptionedPictures(Pictures):
         self, data: Captioned, processor: Processor, augmenter: Augmenter | None, each: int, start_size: float = 1.0
     ) -> None:
         super().__init__(data.paths, processor, augmenter, start_size=start_size)
-        self.data, self.ids = data, processor.encode(data.captions)
+        self.data = data
+        self.ids = self.encode()
         self.counts = data.pairs[:, 0].bincount()
         self.starts, self.each = self.counts.cumsum(0) - self.counts, min(each, int(self.counts.max()))
 
-    def complete(self, batch: Batch, draw: Draw) -> Batch:
+    def encode(self) -> Sequences:
+        return self.processor.encode(self.data.captions)
+
+    def some_captions(self, pictures: Tensor, draw: Draw) -> Tensor:
         def some_pairs(index: int) -> np.ndarray:
             order = np.random.default_rng(draw.seed_of(index)).permutation(int(self.counts[index]))
             return int(self.starts[index]) + np.resize(order, self.each)  # repeats, if it has too few
 
-        captions = self.data.pairs[np.stack([some_pairs(index) for index in batch["index"].tolist()]), 1]
+        return self.data.pairs[np.stack([some_pairs(index) for index in pictures.tolist()]), 1]
+
+    def complete(self, batch: Batch, draw: Draw) -> Batch:
+        captions = self.some_captions(batch["index"], draw)
         return batch | {"captions": captions, "ids": self.processor.pad(self.ids, captions)}

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterable
+from fractions import Fraction
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from vmt.base.card import Card, ImageInput, TextInput
-from vmt.base.errors import VmtError
+from vmt.base.errors import UnreadableFile, VmtError
 from vmt.data.images import Picture, read_image
 from vmt.data.text import Sequences, Tokenizer, encode_all
 
@@ -50,10 +52,24 @@ class Processor:
         return self.card.image
 
     def images(self, pictures: Picture | Iterable[Picture]) -> Tensor:
-        """Paths or PIL images to (batch, 3, height, width), pixel for pixel as the model's authors did it."""
+        """Paths or PIL images to (batch, 3, height, width), pixel for pixel as the model's authors did it.
+
+        Pictures that keep their own shapes are padded with zeros below and to the right.
+        """
         if isinstance(pictures, str | os.PathLike | Image.Image):
             pictures = [pictures]
-        return self.normalize(self.stack([self.read(picture) for picture in pictures]))
+        images = [self.read(picture) for picture in pictures]
+        if len({image.size for image in images}) < 2:
+            return self.normalize(self.stack(images))
+        width, height = map(max, zip(*(image.size for image in images), strict=True))
+        each = (F.pad(self.normalize(self.stack([it])), (0, width - it.width, 0, height - it.height)) for it in images)
+        return torch.cat(list(each))
+
+    def try_to_read(self, picture: Picture, quick: bool) -> Image.Image | UnreadableFile:
+        try:
+            return self.read(picture, quick)
+        except UnreadableFile as error:
+            return error.with_traceback(None)
 
     def read(self, picture: Picture, quick: bool = False) -> Image.Image:
         """One picture at the model's size. `quick` decodes large JPEGs at a smaller scale."""
@@ -62,6 +78,9 @@ class Processor:
         image = read_image(picture, at_least=max(spec.resize) * 3 // 2 if quick else None)
         resample = Image.Resampling[spec.interpolation.upper()]
         scaled, crop = self._geometry(image.size)
+        if spec.longest:
+            image.info.setdefault("whole_size", image.size)
+            return image.resize(scaled, resample)
         if quick or max(scaled) > 8 * min(scaled):  # scale only what is kept; it can round differently
             return image.resize(spec.size[::-1], resample, self.seen_box(image.size))
         return image.resize(scaled, resample).crop(crop)
@@ -87,6 +106,10 @@ class Processor:
     def _geometry(self, size: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
         """The width and height to scale to, and the box to crop from that."""
         spec = self.image
+        if spec.longest:
+            scale = min(Fraction(spec.size[0], min(size)), Fraction(spec.longest, max(size)))
+            width, height = (max(round(side * scale) if side == min(size) else int(side * scale), 1) for side in size)
+            return (width, height), (0, 0, width, height)
         height, width = spec.resize
         if spec.keep_aspect and size[0] * height > size[1] * width:
             width = size[0] * height // size[1]

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import tarfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -33,10 +32,6 @@ def shards_in(data: Path) -> list[Path]:
     found = [data] if data.exists() else list(map(Path, braceexpand(str(data), escape=False)))
     require(any(map(Path.exists, found)), f"{data} does not exist")
     return found
-
-
-def words_of(shard: Path) -> list[str]:
-    return re.findall("[a-z]+", shard.stem.lower())
 
 
 def has_notes(shards: list[Path], kind: str) -> bool:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -39,6 +40,47 @@ class Splits:
         val.names = self.val.inputs
         facts = {"training data": self.train.digest(), "validation data": self.val.digest()}
         return Data(train, val, batch_size, facts, self.val.inputs if self.held_out else None)
+
+
+class _Pictured(Protocol):
+    @property
+    def paths(self) -> Strings: ...
+
+    def take(self, indices: np.ndarray) -> Self: ...
+
+    def digest(self) -> str: ...
+
+
+P = TypeVar("P", bound=_Pictured)
+
+
+@dataclass(frozen=True)
+class Pair(Generic[P]):
+    """Training and validation pictures, with whatever goes with them."""
+
+    train: P
+    val: P
+    held_out: bool
+
+    def summary(self) -> str:
+        held = "held out " * self.held_out
+        return f"{len(self.train.paths):,} pictures to train on, {len(self.val.paths):,} {held}to validate on"
+
+    def as_data(self, train: Source, val: Source, batch_size: int) -> Data:
+        facts = {"training data": self.train.digest(), "validation data": self.val.digest()}
+        return Data(train, val, batch_size, facts, self.val.paths if self.held_out else None)
+
+
+def with_validation(train: P, val: P | None, seed: int) -> Pair[P]:
+    """Without `val`, a tenth of the pictures is held out."""
+    if val is None:
+        kept, held = hold_out(train.paths, np.zeros(len(train.paths), int), seed, share=0.1)
+        pair = Pair(train.take(kept), train.take(held), held_out=True)
+    else:
+        report_copies(train.paths, val.paths)
+        pair = Pair(train, val, held_out=False)
+    require(len(pair.train.paths) > 1 and len(pair.val.paths), "too few different pictures to train and validate on")
+    return pair
 
 
 def labelled_splits(data: Path, val: Path | None, seed: int) -> Splits:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 from vmt.base.errors import VmtError, require
 from vmt.data.walk import is_picture_name
@@ -120,6 +120,13 @@ class PathResolver:
     def __init__(self, table: Path, folders: Sequence[Path] = ()) -> None:
         usual = [table.parent, *(table.parent / name for name in (table.stem, "images", "Images"))]
         self._folders = [os.path.join(folder, "") for folder in (*folders, *usual) if folder.is_dir()]
+
+    @classmethod
+    def for_coco(cls, annotations: Path) -> Self:
+        split = annotations.stem.rpartition("_")[2]  # annotations/captions_val2017.json
+        here, above = annotations.parent, annotations.absolute().parent.parent
+        folders = [here / split, here / "images" / split, above / split, above / "images" / split, above / "images"]
+        return cls(annotations, [*folders, here, here / "images", here / "data", above / "data"])
 
     def __call__(self, cell: str) -> str:
         """The path that exists or, failing that, the likeliest one, for the reader to report."""

@@ -3,7 +3,13 @@
 from typing import Any
 
 from vmt.base.card import ImageInput, TextInput
+from vmt.base.errors import require
 from vmt.hub.rules import (
+    FLAT,
+    ONE_ROW,
+    ROWS,
+    TRANSPOSED,
+    Change,
     Conversion,
     Rule,
     attention_rules,
@@ -11,10 +17,7 @@ from vmt.hub.rules import (
     convert,
     drop,
     expect,
-    flat,
     only,
-    rows,
-    transposed,
     under,
 )
 from vmt.hub.source import Checkpoint
@@ -24,7 +27,10 @@ from vmt.models.text_tower import TextTowerConfig
 from vmt.models.vit import ViTConfig
 
 _MEAN, _STD = [0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]
-_SCALES = [Rule(name, name, lambda number: number.reshape(1)) for name in ("logit_scale", "logit_bias")]
+_SCALES = [
+    Rule(name, name, Change(lambda number: number.reshape(1), lambda number: number))
+    for name in ("logit_scale", "logit_bias")
+]
 
 _OPEN_CLIP_BLOCK = [
     *block_rules("attn.in_proj", "attn.out_proj", ("ln_1", "ln_2"), ("mlp.c_fc", "mlp.c_proj")),
@@ -36,16 +42,16 @@ _OPEN_CLIP_TEXT = [
     Rule("token_embedding", "text.tokens"),
     Rule("positional_embedding", "text.stack.positions.table"),
     Rule("ln_final", "text.stack.norm"),
-    Rule("text_projection", "text_projection.weight", transposed),
+    Rule("text_projection", "text_projection.weight", TRANSPOSED),
 ]
 OPEN_CLIP = [
     *under("visual.transformer.resblocks.{}.", "image.stack.blocks.{}.", _OPEN_CLIP_BLOCK),
-    Rule("visual.conv1", "image.patches.project", flat),
-    Rule("visual.class_embedding", "image.prefix", rows),
+    Rule("visual.conv1", "image.patches.project", FLAT),
+    Rule("visual.class_embedding", "image.prefix", ROWS),
     Rule("visual.positional_embedding", "image.stack.positions.table"),
     Rule("visual.ln_pre", "image.stack.input_norm"),
     Rule("visual.ln_post", "image.stack.norm"),
-    Rule("visual.proj", "image_projection.weight", transposed),
+    Rule("visual.proj", "image_projection.weight", TRANSPOSED),
     *_OPEN_CLIP_TEXT,
     *under("text.", "", _OPEN_CLIP_TEXT),
     *_SCALES,
@@ -60,11 +66,11 @@ _TOWER = [
 ]
 _VISION = [
     *_TOWER,
-    Rule("embeddings.patch_embedding", "patches.project", flat),
-    Rule("embeddings.class_embedding", "prefix", rows),
+    Rule("embeddings.patch_embedding", "patches.project", FLAT),
+    Rule("embeddings.class_embedding", "prefix", ONE_ROW),
     Rule("pre_layrnorm", "stack.input_norm"),  # so spelled
     Rule("post_layernorm", "stack.norm"),
-    Rule("head.probe", "pool.probe", rows),
+    Rule("head.probe", "pool.probe", ROWS),
     *attention_rules("head.attention.in_proj", "head.attention.out_proj", "pool.attention."),
     Rule("head.layernorm", "pool.mlp.norm"),
     Rule("head.mlp.fc1", "pool.mlp.branch.up"),
@@ -188,7 +194,11 @@ def convert_siglip(checkpoint: Checkpoint) -> Conversion:
         {"vocab_size": 32000, "max_position_embeddings": 64},
     )
     if checkpoint.has("tokenizer_config.json"):  # the second generation has the same model type
-        expect(checkpoint.json("tokenizer_config.json"), checkpoint, tokenizer_class="SiglipTokenizer")
+        kind = checkpoint.json("tokenizer_config.json").get("tokenizer_class", "SiglipTokenizer")
+        require(
+            kind in ("SiglipTokenizer", "PreTrainedTokenizerFast"),
+            f"{checkpoint} sets tokenizer_class={kind!r}, which vmt does not implement",
+        )
     sizes = {name: vision[name] for name in ("image_size", "patch_size")}
     config = CLIPConfig(
         image=ViTConfig(**layer_settings(vision), **sizes, pool="attention", num_classes=0),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vmt.base.errors import VmtError, require
 from vmt.base.files import PathLike
-from vmt.hub import clip_layouts, transformers_text, transformers_vision
+from vmt.hub import clip_layouts, convolutional, transformers_text, transformers_vision
 from vmt.hub.folder import CARD, read_card, read_folder, read_tokenizer
 from vmt.hub.rules import Conversion
 from vmt.hub.source import Checkpoint
@@ -19,6 +19,8 @@ Converter = Callable[[Checkpoint], Conversion]
 BY_MODEL_TYPE: dict[str, Converter] = {
     "vit": transformers_vision.convert_vit,
     "dinov2": transformers_vision.convert_vit,
+    "ijepa": transformers_vision.convert_vit,
+    "detr": convolutional.convert_detr,
     "swin": transformers_vision.convert_swin,
     "clip": clip_layouts.convert_clip,
     "siglip": clip_layouts.convert_siglip,

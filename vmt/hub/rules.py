@@ -1,11 +1,13 @@
 """Declarative maps from another library's tensor names to ours."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from vmt.base.card import Generation, ImageInput, TextInput
@@ -13,6 +15,11 @@ from vmt.base.errors import require, some
 from vmt.data.text import Tokenizer
 from vmt.hub.weights import Tensors
 from vmt.models.base import Config
+
+
+class Change(NamedTuple):
+    read: Callable[[Tensor], Tensor]
+    write: Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Rule:
 
     theirs: str
     ours: str | tuple[str, ...]
-    change: Callable[[Tensor], Tensor] | None = None
+    change: Change | None = None
     reason: str = ""
 
     @property
@@ -33,7 +40,11 @@ class Rule:
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        return re.compile(r"(\d+)".join(map(re.escape, self.theirs.split("{}"))) + r"(?:[._](weight|bias))?")
+        return _pattern(self.theirs)
+
+
+def _pattern(name: str) -> re.Pattern[str]:
+    return re.compile(r"(\d+)".join(map(re.escape, name.split("{}"))) + r"(?:[._](weight|bias))?")
 
 
 def drop(theirs: str, reason: str) -> Rule:
@@ -52,19 +63,16 @@ def with_head(prefix: str, body: list[Rule], *head: Rule) -> list[Rule]:
     return [*body, *under(prefix, "", body), *head]
 
 
-def rows(tensor: Tensor) -> Tensor:
-    """(..., width) to (rows, width)."""
-    return tensor.reshape(-1, tensor.shape[-1])
+def _as_kernel(weight: Tensor) -> Tensor:
+    side = math.isqrt(weight.shape[1] // 3)
+    return weight.view(-1, 3, side, side)
 
 
-def flat(tensor: Tensor) -> Tensor:
-    """A patch convolution's kernel as a linear layer's weight."""
-    return tensor.flatten(1)
-
-
-def transposed(tensor: Tensor) -> Tensor:
-    return tensor.T.contiguous()
-
+ROWS = Change(lambda tensor: tensor.reshape(-1, tensor.shape[-1]), lambda rows: rows[None])
+ONE_ROW = Change(ROWS.read, lambda rows: rows[0])
+FLAT = Change(lambda kernel: kernel.flatten(1), _as_kernel)
+"""A patch convolution's kernel as a linear layer's weight."""
+TRANSPOSED = Change(lambda matrix: matrix.T.contiguous(), lambda matrix: matrix.T)
 
 WINDOWED = "attention.branch.attention."
 """Where a block with windows has its attention."""
@@ -100,7 +108,7 @@ def convert(tensors: Mapping[str, Tensor], rules: list[Rule], origin: object) ->
             if match := rule.pattern.fullmatch(name):
                 *numbers, leaf = match.groups()
                 if rule.change and leaf != "bias":
-                    tensor = rule.change(tensor)
+                    tensor = rule.change.read(tensor)
                 parts = tensor.chunk(len(rule.targets)) if len(rule.targets) > 1 else [tensor]
                 for target, part in zip(rule.targets, parts, strict=False):
                     converted[target.format(*numbers) + (f".{leaf}" if leaf else "")] = part
@@ -109,6 +117,23 @@ def convert(tensors: Mapping[str, Tensor], rules: list[Rule], origin: object) ->
             unknown.append(name)
     require(not unknown, f"{origin} has weights for parts that vmt does not implement: {some(unknown, 3)}")
     return converted
+
+
+def revert(tensors: Mapping[str, Tensor], rules: Iterable[Rule]) -> Tensors:
+    """The inverse of `convert`. Where several rules give one of our names, the first counts."""
+    left, theirs = dict(tensors), {}
+    for rule in rules:
+        pattern = _pattern(rule.targets[0]) if rule.targets else None
+        for match in [found for name in left if pattern and (found := pattern.fullmatch(name))]:
+            *numbers, leaf = match.groups()
+            tensor = torch.cat(
+                [left.pop(name.format(*numbers) + (f".{leaf}" if leaf else "")) for name in rule.targets]
+            )
+            joint = "_" if rule.theirs.endswith("in_proj") else "."  # as torch's MultiheadAttention has it
+            name = rule.theirs.format(*numbers) + (joint + leaf if leaf else "")
+            theirs[name] = rule.change.write(tensor) if rule.change and leaf != "bias" else tensor
+    require(not left, f"that layout has no place for {some(left, 3)}")
+    return theirs
 
 
 def expect(settings: Mapping[str, Any], origin: object, **implemented: Any) -> None:

@@ -9,9 +9,11 @@ import torch
 from vmt.base.card import ImageInput
 from vmt.base.errors import VmtError, require
 from vmt.data.imagenet import class_name, imagenet_ids
-from vmt.hub.rules import WINDOWED, Conversion, Rule, block_rules, convert, drop, expect, flat, only, rows, under
+from vmt.hub.convolutional import RESNET, RESNET_DEPTHS
+from vmt.hub.rules import FLAT, ROWS, WINDOWED, Conversion, Rule, block_rules, convert, drop, expect, only, under
 from vmt.hub.source import Checkpoint
 from vmt.hub.weights import Tensors
+from vmt.models.resnet import ResNetConfig
 from vmt.models.swin import SwinConfig
 from vmt.models.vit import ViTConfig
 
@@ -20,9 +22,9 @@ VIT = [
     *under("blocks.{}.", "stack.blocks.{}.", block_rules(*_BLOCK_PARTS)),
     Rule("blocks.{}.ls1.gamma", "stack.blocks.{}.attention.gate.weight"),
     Rule("blocks.{}.ls2.gamma", "stack.blocks.{}.mlp.gate.weight"),
-    Rule("patch_embed.proj", "patches.project", flat),
-    Rule("cls_token", "prefix", rows),
-    Rule("pos_embed", "stack.positions.table", rows),
+    Rule("patch_embed.proj", "patches.project", FLAT),
+    Rule("cls_token", "prefix", ROWS),
+    Rule("pos_embed", "stack.positions.table", ROWS),
     Rule("norm_pre", "stack.input_norm"),
     Rule("norm", "stack.norm"),
     Rule("fc_norm", "norm"),
@@ -40,7 +42,7 @@ SWIN = [
     *under("layers.{}.blocks.{}.", "stages.{}.stack.blocks.{}.", _SWIN_BLOCK),
     Rule("layers.{}.downsample.norm", "stages.{}.merge.norm"),
     Rule("layers.{}.downsample.reduction", "stages.{}.merge.project"),
-    Rule("patch_embed.proj", "patches.project", flat),
+    Rule("patch_embed.proj", "patches.project", FLAT),
     Rule("patch_embed.norm", "stages.0.stack.input_norm"),
     Rule("norm", "norm"),
     Rule("head.fc", "head"),
@@ -79,6 +81,11 @@ def convert_timm(checkpoint: Checkpoint) -> Conversion:
     if name.startswith("swin_"):
         tensors = convert(checkpoint.tensors, SWIN, checkpoint)
         return Conversion(_swin_config(tensors, image, classes), tensors, image, _labels(settings, classes))
+    if name in RESNET_DEPTHS:
+        tensors = convert(checkpoint.tensors, RESNET, checkpoint)
+        classes = len(tensors.get("head.weight", ()))
+        resnet = ResNetConfig(depths=RESNET_DEPTHS[name], num_classes=classes)
+        return Conversion(resnet, tensors, image, _labels(settings, classes))
     raise VmtError(f"{checkpoint} is timm's {name!r}, an architecture that vmt does not implement")
 
 

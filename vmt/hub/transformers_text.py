@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import torch.nn.functional as F
+
 from vmt.base.card import Generation, TextInput
 from vmt.base.errors import require
 from vmt.data.text import Tokenizer
 from vmt.hub.rules import (
+    TRANSPOSED,
+    Change,
     Conversion,
     Rule,
     attention_rules,
@@ -13,7 +17,6 @@ from vmt.hub.rules import (
     convert,
     drop,
     expect,
-    transposed,
     under,
     with_head,
 )
@@ -49,21 +52,24 @@ def _t5_stack(name: str, mlp: int) -> list[Rule]:
     return [*under(f"{name}.", f"{name}.", rules), Rule(f"{name}.embed_tokens", "tokens")]
 
 
+_PROJECTIONS = ("q_proj", "k_proj", "v_proj"), "out_proj"
+POST_NORM_BLOCK = [
+    *under("self_attn.", "", attention_rules(*_PROJECTIONS)),
+    *under("encoder_attn.", "", attention_rules(*_PROJECTIONS, "cross.branch.")),
+    *map(
+        Rule,
+        ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"),
+        ("attention.norm", "cross.norm", "mlp.norm"),
+    ),
+    *map(Rule, ("fc1", "fc2"), ("mlp.branch.up", "mlp.branch.down")),
+]
+_FROM_TWO = Change(lambda table: table[2:], lambda table: F.pad(table, (0, 0, 2, 0)))
+
+
 def _bart_stack(name: str) -> list[Rule]:
-    projections = ("q_proj", "k_proj", "v_proj"), "out_proj"
-    block = [
-        *under("self_attn.", "", attention_rules(*projections)),
-        *under("encoder_attn.", "", attention_rules(*projections, "cross.branch.")),
-        *map(
-            Rule,
-            ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"),
-            ("attention.norm", "cross.norm", "mlp.norm"),
-        ),
-        *map(Rule, ("fc1", "fc2"), ("mlp.branch.up", "mlp.branch.down")),
-    ]
     rules = [
-        *under("layers.{}.", "blocks.{}.", block),
-        Rule("embed_positions.weight", "positions.table", lambda table: table[2:]),  # they count from 2
+        *under("layers.{}.", "blocks.{}.", POST_NORM_BLOCK),
+        Rule("embed_positions.weight", "positions.table", _FROM_TWO),  # they count from 2
         Rule("layernorm_embedding", "input_norm"),
     ]
     return [*under(f"{name}.", f"{name}.", rules), Rule(f"{name}.embed_tokens", "tokens")]
@@ -74,13 +80,13 @@ T5 = [*_t5_stack("encoder", 1), *_t5_stack("decoder", 2), Rule("shared", "tokens
 BART = with_head(
     "model.",
     [*_bart_stack("encoder"), *_bart_stack("decoder"), Rule("shared", "tokens")],
-    Rule("final_logits_bias", "tokens.readout.bias", lambda row: row[0]),
+    Rule("final_logits_bias", "tokens.readout.bias", Change(lambda row: row[0], lambda bias: bias[None])),
     _LM_HEAD,
 )
 
 _GPT2_BLOCK = [
     *(
-        rule if rule.theirs.startswith("ln") else Rule(rule.theirs, rule.ours, transposed)
+        rule if rule.theirs.startswith("ln") else Rule(rule.theirs, rule.ours, TRANSPOSED)
         for rule in block_rules("attn.c_attn", "attn.c_proj", ("ln_1", "ln_2"), ("mlp.c_fc", "mlp.c_proj"))
     ),
     *(drop(name, "the causal mask") for name in ("attn.bias", "attn.masked_bias")),

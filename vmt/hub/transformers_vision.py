@@ -1,7 +1,7 @@
 """transformers' image models."""
 
 from vmt.base.errors import require
-from vmt.hub.rules import WINDOWED, Conversion, Rule, block_rules, convert, drop, expect, flat, rows, under, with_head
+from vmt.hub.rules import FLAT, ROWS, WINDOWED, Conversion, Rule, block_rules, convert, drop, expect, under, with_head
 from vmt.hub.source import Checkpoint
 from vmt.hub.transformers_settings import activation, image_input, is_multi_label, labels, layer_settings
 from vmt.models.swin import SwinConfig
@@ -12,9 +12,9 @@ _OUT = "attention.output.dense"
 _NORMS, _MLP = ("layernorm_before", "layernorm_after"), ("intermediate.dense", "output.dense")
 
 _VIT_OUTSIDE_BLOCKS = [
-    Rule("embeddings.cls_token", "prefix", rows),
-    Rule("embeddings.position_embeddings", "stack.positions.table", rows),
-    Rule("embeddings.patch_embeddings.projection", "patches.project", flat),
+    Rule("embeddings.cls_token", "prefix", ROWS),
+    Rule("embeddings.position_embeddings", "stack.positions.table", ROWS),
+    Rule("embeddings.patch_embeddings.projection", "patches.project", FLAT),
     Rule("layernorm", "stack.norm"),
     drop("embeddings.mask_token", "used in pre-training only"),
     drop("pooler.dense", "the embedding is the class token"),
@@ -30,27 +30,30 @@ _DINOV2_BLOCK = [
 _HEAD = Rule("classifier", "head")
 
 
-VIT = with_head("vit.", [*under("encoder.layer.{}.", "stack.blocks.{}.", _VIT_BLOCK), *_VIT_OUTSIDE_BLOCKS], _HEAD)
+_VIT_BODY = [*under("encoder.layer.{}.", "stack.blocks.{}.", _VIT_BLOCK), *_VIT_OUTSIDE_BLOCKS]
+VIT, IJEPA = with_head("vit.", _VIT_BODY, _HEAD), with_head("ijepa.", _VIT_BODY, _HEAD)
 DINOV2 = [*under("encoder.layer.{}.", "stack.blocks.{}.", _DINOV2_BLOCK), *_VIT_OUTSIDE_BLOCKS]
 
 
 def convert_vit(checkpoint: Checkpoint) -> Conversion:
-    """ViT and DINOv2."""
+    """ViT, DINOv2, and I-JEPA, which has no class token."""
     settings = checkpoint.json("config.json")
     expect(settings, checkpoint, num_channels=3, qkv_bias=True, use_swiglu_ffn=False)
     dino = settings["model_type"] == "dinov2"
     headless = not dino or "classifier.weight" not in checkpoint.tensors
     require(headless, f"{checkpoint} is a Dinov2ForImageClassification, whose head vmt does not implement")
-    tensors = convert(checkpoint.tensors, DINOV2 if dino else VIT, checkpoint)
-    classes = len(tensors.get("head.weight", ()))
-    config = ViTConfig(**layer_settings(settings), pool="token", num_classes=classes).but(
-        image_size=settings["image_size"], patch_size=settings["patch_size"], layer_scale=1.0 if dino else None
+    tensors = convert(
+        checkpoint.tensors, {"vit": VIT, "ijepa": IJEPA, "dinov2": DINOV2}[settings["model_type"]], checkpoint
     )
+    classes = len(tensors.get("head.weight", ()))
+    config = ViTConfig(
+        **layer_settings(settings), pool="token" if "prefix" in tensors else "average", num_classes=classes
+    ).but(image_size=settings["image_size"], patch_size=settings["patch_size"], layer_scale=1.0 if dino else None)
     image = image_input(checkpoint, settings["image_size"])
     return Conversion(config, tensors, image, labels(settings, classes), is_multi_label(settings))
 
 
-def _swin_rules(stages: int) -> list[Rule]:
+def swin_rules(stages: int) -> list[Rule]:
     qkv = ("attention.self.query", "attention.self.key", "attention.self.value")
     block = [
         *block_rules(qkv, _OUT, _NORMS, _MLP, WINDOWED),
@@ -59,7 +62,7 @@ def _swin_rules(stages: int) -> list[Rule]:
     ]
     body = [
         *under("encoder.layers.{}.blocks.{}.", "stages.{}.stack.blocks.{}.", block),
-        Rule("embeddings.patch_embeddings.projection", "patches.project", flat),
+        Rule("embeddings.patch_embeddings.projection", "patches.project", FLAT),
         Rule("embeddings.norm", "stages.0.stack.input_norm"),
         Rule("layernorm", "norm"),
         drop("embeddings.mask_token", "used in pre-training only"),
@@ -73,7 +76,7 @@ def _swin_rules(stages: int) -> list[Rule]:
 def convert_swin(checkpoint: Checkpoint) -> Conversion:
     settings = checkpoint.json("config.json")
     expect(settings, checkpoint, num_channels=3, qkv_bias=True, use_absolute_embeddings=False)
-    tensors = convert(checkpoint.tensors, _swin_rules(len(settings["depths"])), checkpoint)
+    tensors = convert(checkpoint.tensors, swin_rules(len(settings["depths"])), checkpoint)
     classes = len(tensors.get("head.weight", ()))
     config = SwinConfig().but(
         **{name: settings[name] for name in ("depths", "mlp_ratio", "image_size", "patch_size")},

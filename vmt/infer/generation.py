@@ -45,13 +45,17 @@ class Sampling:
 class _Decoding:
     """The rows that are being written, and their cache."""
 
-    def __init__(self, model: Writer, prompts: Sequence[Ids], rules: Generation, copies: int) -> None:
+    def __init__(
+        self, model: Writer, prompts: Sequence[Ids], rules: Generation, copies: int, seen: Tensor | None
+    ) -> None:
         assert rules.max_tokens
         self.model, self.rules, self.limit = model, rules, rules.max_tokens
         longest = max(map(len, prompts))
         ids = torch.tensor([[model.config.pad_id] * (longest - len(each)) + list(each) for each in prompts])
         real = torch.arange(longest) >= torch.tensor([longest - len(each) for each in prompts])[:, None]
         self.ids, self.ctx = model.begin(ids.to(model.device), real.to(model.device), copies)
+        if seen is not None:
+            self.ctx = model.with_pictures(self.ids, self.ctx, seen.repeat_interleave(copies, 0))
         self.start, self.cache = self.ids.shape[1], Cache(self.ids.shape[1] + self.limit)
         self.ends = torch.tensor(rules.end_ids, dtype=torch.long, device=model.device)
         self.real = None if self.ctx.real is None else F.pad(self.ctx.real, (0, self.limit), value=True)
@@ -102,9 +106,8 @@ class _Decoding:
         self.cache.keep_rows(rows)
         if self.ctx.memory:
             memory, about = self.ctx.memory
-            self.ctx = self.ctx.but(
-                memory=(memory[rows], about.but(real=None if about.real is None else about.real[rows]))
-            )
+            real, visible = (None if each is None else each[rows] for each in (about.real, about.visible))
+            self.ctx = self.ctx.but(memory=(memory[rows], about.but(real=real, visible=visible)))
 
 
 def _marked(ids: Tensor, like: Tensor) -> Tensor:
@@ -123,12 +126,13 @@ def steps(
     rules: Generation,
     sampling: Sampling | None = None,
     seeds: Sequence[int] = (),
+    seen: Tensor | None = None,
 ) -> Iterator[list[tuple[int, int]]]:
     """Greedy or sampled decoding: for each step, (prompt's index, token) of those still going.
 
     Each prompt draws from its own seed, so its batch mates do not change its text.
     """
-    decoding = _Decoding(model, prompts, rules, copies=1)
+    decoding = _Decoding(model, prompts, rules, 1, seen)
     rows, going = list(range(len(prompts))), set(range(len(prompts)))
     draws = [torch.Generator().manual_seed(seed) for seed in seeds]
     while going and decoding.written < decoding.limit:
@@ -148,10 +152,12 @@ def steps(
 
 
 @torch.inference_mode()
-def beam_search(model: Writer, prompts: Sequence[Ids], rules: Generation) -> list[list[int]]:
+def beam_search(
+    model: Writer, prompts: Sequence[Ids], rules: Generation, seen: Tensor | None = None
+) -> list[list[int]]:
     """For each prompt, the text whose log-probability over `length ** length_penalty` is the highest found."""
     beams = rules.beams
-    decoding = _Decoding(model, prompts, rules, beams)
+    decoding = _Decoding(model, prompts, rules, beams, seen)
     totals = torch.full((len(prompts), beams), -1e9, device=model.device)
     totals[:, 0] = 0  # the beams start alike, so only one may branch
     finished: list[list[tuple[float, list[int]]]] = [[] for _ in prompts]
@@ -189,12 +195,13 @@ def generate(
     rules: Generation,
     sampling: Sampling | None = None,
     seeds: Sequence[int] = (),
+    seen: Tensor | None = None,
 ) -> list[list[int]]:
-    """The new tokens for each prompt, with the end token if one was reached."""
+    """The new tokens for each prompt, with the end token if one was reached. `seen` is each one's pictures."""
     if rules.beams > 1 and not sampling:
-        return beam_search(model, prompts, rules)
+        return beam_search(model, prompts, rules, seen)
     written: list[list[int]] = [[] for _ in prompts]
-    for step in steps(model, prompts, rules, sampling, seeds):
+    for step in steps(model, prompts, rules, sampling, seeds, seen):
         for row, token in step:
             written[row].append(token)
     return written

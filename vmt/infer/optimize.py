@@ -12,6 +12,7 @@ from vmt.hub import loading
 from vmt.hub.weights import round_tensors
 from vmt.models.base import ImageModel, Model
 from vmt.models.text import Writer
+from vmt.passes.convolutions import pack_convolutions
 from vmt.passes.fuse import fold_layer_scale, fuse_projections, keep_window_biases
 from vmt.passes.linear import is_packed, pack_blocks, pack_linears
 from vmt.passes.lora import merge_adapters
@@ -82,6 +83,7 @@ def for_inference(model: M, mode: Mode, device: str | torch.device | None = None
         for tower in _image_towers(fast):
             pack_blocks(tower, torch.int8, dtype)
     pack_linears(fast, dtype)
+    pack_convolutions(fast, dtype)
     pack_readouts(fast, dtype)
     if target.type == "cpu":
         for tower in _image_towers(fast):

@@ -61,10 +61,7 @@ def map_pictures(
     Decoded = tuple[str, Image.Image | UnreadableFile]
 
     def decode(picture: Picture) -> Decoded:
-        try:
-            return name_of(picture), processor.read(picture, quick)
-        except UnreadableFile as error:
-            return error.path, error.with_traceback(None)
+        return name_of(picture), processor.try_to_read(picture, quick)
 
     def apply(batch: list[Decoded]) -> list[Outcome]:
         images = [image for _, image in batch if isinstance(image, Image.Image)]

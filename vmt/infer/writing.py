@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from torch import Tensor
+
 from vmt.base.card import Generation
 from vmt.base.console import track
 from vmt.base.errors import require
@@ -27,16 +29,22 @@ def rules_for(model: Writer, prompt: Ids, rules: Generation) -> Generation:
 
 
 def write_all(
-    model: Writer, prompts: Sequence[Ids], rules: Generation, sampling: Sampling | None = None, seed: int = 0
+    model: Writer,
+    prompts: Sequence[Ids],
+    rules: Generation,
+    sampling: Sampling | None = None,
+    seed: int = 0,
+    seen: Tensor | None = None,
 ) -> list[list[int]]:
     """The new tokens for each prompt. Prompts of like length share a batch."""
     written: list[list[int]] = [[] for _ in prompts]
     batches = list(_batches(model, prompts, rules))
     for fitted, rows in track(batches, "writing", "batches") if len(batches) > 1 else batches:
         seeds = [derive_seed(seed, row) for row in rows] if sampling else []
-        for row, ids in zip(
-            rows, generate(model, [prompts[row] for row in rows], fitted, sampling, seeds), strict=True
-        ):
+        found = generate(
+            model, [prompts[row] for row in rows], fitted, sampling, seeds, None if seen is None else seen[rows]
+        )
+        for row, ids in zip(rows, found, strict=True):
             written[row] = ids
     return written
 

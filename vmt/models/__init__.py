@@ -3,12 +3,12 @@
 from typing import Any
 
 from vmt.base.errors import choose
-from vmt.models import clip, decoder, encoder, encoder_decoder, swin, vit
+from vmt.models import clip, decoder, detr, encoder, encoder_decoder, flamingo, swin, vit
 from vmt.models.base import Config, Model
 
 PRESETS: dict[str, Config] = {
     name: config
-    for family in (vit, swin, clip, encoder_decoder, decoder, encoder)
+    for family in (vit, swin, clip, encoder_decoder, decoder, encoder, detr, flamingo)
     for name, config in family.PRESETS.items()
 }
 

@@ -114,17 +114,29 @@ class Model(nn.Module):
         require(classes >= 0, f"num_classes cannot be {classes}")
         return nn.Linear(self.embedding_width, classes) if classes else nn.Identity()
 
-    def relabel(self, ids: list[str], names: list[str], multi_label: bool = False) -> None:
-        """Give the model a head for these classes. It starts at zero, but for classes that it knew."""
-        old, known = self.head, {class_id: row for row, class_id in enumerate(self.card.label_ids)}
+    def rows_known(self, ids: list[str], names: list[str]) -> dict[int, int]:
+        """For the rows of a head for these classes, those of the present one: if it knows them all."""
+        known = {class_id: row for row, class_id in enumerate(self.card.label_ids)}
+        # Numbers for ids may be no more than the order of another data set's classes.
+        if all(class_id in known and not class_id.isdigit() for class_id in ids):
+            return {row: known[class_id] for row, class_id in enumerate(ids)}
+        return {}
+
+    def relabel(self, ids: list[str], names: list[str], multi_label: bool = False, extend: bool = False) -> None:
+        """Give the model a head for these classes. It starts at zero, but for the classes that it knew.
+
+        With `extend`, it keeps all its classes, and the others follow them.
+        """
+        if extend:
+            every = dict(zip([*self.card.label_ids, *ids], [*self.card.labels, *names], strict=True))
+            ids, names = list(every), list(every.values())
+        old = self.head.state_dict()
+        known = self.rows_known(ids, names) | {row: row for row in range(len(self.card.labels) * extend)}
         self.head = self.new_head(len(ids)).to(self.device)
-        with torch.no_grad():
-            for parameter in self.head.parameters():
-                parameter.zero_()
-            # Numbers for ids may be no more than the order of another data set's classes.
-            if ids and all(class_id in known and not class_id.isdigit() for class_id in ids):
-                rows = [known[class_id] for class_id in ids]
-                self.head.load_state_dict({name: value[rows] for name, value in old.state_dict().items()})
+        for name, values in self.head.state_dict().items():
+            values.zero_()
+            if known:
+                values[list(known)] = old[name][list(known.values())]
         self.config = self.config.but(num_classes=len(ids))
         self.describe(
             architecture=self.config.to_json(), labels=names, label_ids=ids, multi_label=multi_label, threshold=None
@@ -137,6 +149,14 @@ class ImageModel(Model):
     def features(self, pixels: Tensor) -> Tensor:
         """(batch, 3, height, width) to (batch, embedding_width): what the head sees."""
         raise NotImplementedError
+
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        """(batch, embedding_width, rows, columns): the last and coarsest grid."""
+        raise VmtError(f"a {self.config.family} model gives no grid of features")
+
+    def tokens(self, pixels: Tensor) -> Tensor:
+        """(batch, tokens, embedding_width), before pooling."""
+        return self.feature_map(pixels).flatten(2).mT
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Logits, or features if the model has no labels."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmt.base.card import ImageInput
+from vmt.base.card import IMAGENET_COLOURS, ImageInput
 from vmt.base.errors import require
 from vmt.models.base import Config, ImageModel
 from vmt.nn.context import Context
@@ -16,8 +16,6 @@ from vmt.nn.positions import GridBias
 from vmt.nn.stack import Block, Stack
 from vmt.nn.windows import PatchMerging, Windowed
 from vmt.ops.positions import Grid
-
-_IMAGENET_COLOURS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +86,7 @@ class Swin(ImageModel):
     def __init__(self, config: SwinConfig) -> None:
         require(len(config.depths) == len(config.heads), "depths and heads need one number for each stage")
         size = (config.image_size,) * 2 if isinstance(config.image_size, int) else config.image_size
-        super().__init__(config, ImageInput(size, size, **_IMAGENET_COLOURS), config.num_classes)  # type: ignore[arg-type]
+        super().__init__(config, ImageInput(size, size, **IMAGENET_COLOURS), config.num_classes)
         self.embedding_width = config.width << (len(config.depths) - 1)
         self.patches = Patches(config.patch_size, config.width)
         self.stages = nn.ModuleList(Stage(config, number) for number in range(len(config.depths)))
@@ -108,6 +106,9 @@ class Swin(ImageModel):
         """Each stage's output, as (batch, width, rows, columns)."""
         return [x.mT.unflatten(2, grid) for x, grid in self._through_stages(pixels)]
 
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        *_, (x, grid) = self._through_stages(pixels)
+        return self.norm(x).mT.unflatten(2, grid)
+
     def features(self, pixels: Tensor) -> Tensor:
-        *_, (x, _) = self._through_stages(pixels)
-        return self.norm(x).mean(1)
+        return self.tokens(pixels).mean(1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from vmt.base.errors import require
+from vmt.base.errors import VmtError, require
 from vmt.models.base import Config, Model
 from vmt.nn.context import Context
 from vmt.nn.layers import Layers
@@ -48,6 +48,10 @@ class Writer(TextModel):
         Each input is repeated `copies` times.
         """
         raise NotImplementedError
+
+    def with_pictures(self, ids: Tensor, ctx: Context, seen: Tensor) -> Context:
+        """What `begin` gave, once each row has seen (pictures, latents, width)."""
+        raise VmtError(f"a {self.config.family} model does not take pictures")
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
         """(batch, tokens) to (batch, tokens, width)."""

@@ -80,6 +80,10 @@ class ViT(ImageModel):
             x = torch.cat((self.prefix.expand(x.shape[0], -1, -1), x), 1)
         return self.stack(x, Context(grid=grid, positions=positions, keep=keep))
 
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        rows = pixels.shape[2] // self.config.patch_size
+        return self.tokens(pixels)[:, self.prefix_length :].mT.unflatten(2, (rows, -1))
+
     def _some_patches(self, squares: Tensor) -> tuple[Tensor, Tensor]:
         """A random share of each picture's patches, and the positions of the prefix and those."""
         batch, count, _ = squares.shape

@@ -21,6 +21,17 @@ class LayerScale(nn.Module):
         return x * self.weight
 
 
+class TanhGate(nn.Module):
+    """Starts shut, so that a new branch changes nothing until it has learned."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.weight.tanh()
+
+
 class Residual(nn.Module):
     """The only place that knows where the norm goes, and what scales or drops a branch."""
 

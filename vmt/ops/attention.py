@@ -4,6 +4,8 @@ A `mask` is added to the scores, and broadcasts to (batch, heads, queries, keys)
 dimension may also divide the batch, and then repeats: one mask for each window of every picture.
 """
 
+import os
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,6 +13,7 @@ from torch import Tensor
 # Up to this many scores for each head, two bf16 matrix products beat torch's fused CPU kernel.
 _FEW_SCORES = 640 * 640
 _LOG2_E = 1.4426950408889634
+_TRITON = os.environ.get("VMT_WINDOW_KERNEL") == "triton"  # not the default, as it has never been timed on a GPU
 
 
 def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
@@ -38,7 +41,7 @@ def plain_attention(
 
 
 def unshifted_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor | None:
-    """For a CPU, where finding each row's largest score takes longer than both products.
+    """For inference on a CPU, where finding each row's largest score takes longer than both products.
 
     Softmax subtracts it only to keep the exponentials in range. The rows' sums show whether they were
     anyway; if not, the result is None.
@@ -53,12 +56,10 @@ def unshifted_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor 
         scores = scores.flatten(0, 1).baddbmm_(flat_query, flat_key, beta=_LOG2_E, alpha=scale * _LOG2_E)
     weights = scores.exp2_().view(shape)
     sums = weights.sum(-1, keepdim=True)
-    least, most = sums.detach().aminmax()
+    least, most = sums.aminmax()
     if not (least.item() > 1e-15 and most.item() < 1e15):
         return None
     mixed = weights @ value
-    if mixed.requires_grad:
-        return mixed / sums
     # Laid out by token, as the output projection wants it.
     return torch.div(mixed, sums, out=mixed.new_empty(mixed.transpose(1, 2).shape).transpose(1, 2))
 
@@ -74,15 +75,23 @@ def fused_attention(
 ) -> Tensor:
     """What `plain_attention` gives, by the fastest route for these tensors."""
     queries, keys = query.shape[-2], key.shape[-2]
-    plain = query.is_cpu and query.dtype == torch.bfloat16 and queries * keys <= _FEW_SCORES
+    tracked = torch.is_grad_enabled() and any(
+        each is not None and each.requires_grad for each in (query, key, value, mask)
+    )
+    plain = query.is_cpu and query.dtype == torch.bfloat16 and queries * keys <= _FEW_SCORES * (1 if tracked else 3)
     causal = causal and queries > 1
     if causal and (plain or mask is not None or queries != keys):  # torch's flag aligns top-left
         future = additive(causal_visibility(queries, keys, query.device), query.dtype)
         mask, causal = future if mask is None else mask + future, False
     if plain:
-        quick = queries > 1 and not dropout and not torch.compiler.is_compiling() and len(query)
+        quick = queries > 1 and not (dropout or tracked or torch.compiler.is_compiling()) and len(query)
         mixed = unshifted_attention(query, key, value, mask, scale) if quick else None
         return plain_attention(query, key, value, mask, scale, dropout) if mixed is None else mixed
+    windows = mask is not None and mask.ndim == 4 and mask.shape[0] < query.shape[0] and queries == keys <= 64
+    if _TRITON and mask is not None and windows and query.is_cuda and not dropout:
+        from vmt.ops.window_kernel import window_attention
+
+        return window_attention(query, key, value, mask, scale)
     if mask is not None and mask.ndim == 4 and mask.shape[0] not in (1, query.shape[0]):
         mask = mask.repeat(query.shape[0] // mask.shape[0], 1, 1, 1)
     return F.scaled_dot_product_attention(query, key, value, mask, dropout, causal, scale=scale)

@@ -58,3 +58,11 @@ def distance_buckets(offset: Tensor, buckets: int, reach: int, two_sided: bool) 
 def positions_of(real: Tensor) -> Tensor:
     """Positions that count real tokens only, so that padding on either side changes nothing."""
     return (real.cumsum(1) - 1).clamp(min=0)
+
+
+def extent_sinusoids(grid: Grid, width: int, device: torch.device) -> Tensor:
+    """(tokens, width), for positions as a share of the grid's sides: a full turn at the far edge."""
+    at = grid_coordinates(grid, device) + 1
+    turns = 2 * math.pi * torch.stack((at[:, 0] / grid[0], at[:, 1] / grid[1]), -1)
+    angle = angles(turns, width // 4)
+    return torch.stack((angle.sin(), angle.cos()), -1).flatten(1)

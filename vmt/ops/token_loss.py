@@ -35,8 +35,8 @@ class _ChunkedLoss(torch.autograd.Function):
     ) -> Tensor:
         rows = max(256, _LOGITS_AT_ONCE["cpu" if hidden.is_cpu else "other"] // len(weight))
         low_weight, low_bias = weight.to(dtype), None if bias is None else bias.to(dtype)
-        loss, wanted = torch.zeros((), device=hidden.device), ctx.needs_input_grad[0]
-        to_hidden, to_weight = torch.zeros_like(hidden), torch.zeros_like(weight)
+        loss, wanted = torch.zeros((), device=hidden.device), any(ctx.needs_input_grad)
+        to_hidden, to_weight = torch.zeros_like(hidden), torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
         to_bias = None if bias is None else torch.zeros_like(bias)
         for x, target, to_x in zip(
             hidden.to(dtype).split(rows), targets[:, None].split(rows), to_hidden.split(rows), strict=True
@@ -51,7 +51,8 @@ class _ChunkedLoss(torch.autograd.Function):
                 right = torch.arange(len(x), device=x.device), target[:, 0]
                 chances[right] = (chances[right].float() - (1 - smoothing)).to(dtype)
                 to_x.copy_(chances @ low_weight * counted)
-                to_weight += chances.T @ (x * counted)
+                if to_weight is not None:
+                    to_weight += chances.T @ (x * counted)
                 if to_bias is not None:
                     to_bias += (counted.T.to(dtype) @ chances)[0]
         ctx.save_for_backward(to_hidden, to_weight, to_bias)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmt.base.hardware import cpu_has
+from vmt.base.hardware import cpu_has, onednn_has
 from vmt.nn.attention import Projections
 from vmt.nn.feed_forward import FeedForward, QuickGELU
 from vmt.nn.stack import Residual
@@ -36,7 +36,7 @@ class InferenceLinear(nn.Module):
         super().__init__()
         self.dtype, self.out_dtype = dtype, out_dtype
         self.activation: Callable[[Tensor], Tensor] | None = activation
-        self.packed = linear.weight.is_cpu and _onednn_has(dtype)
+        self.packed = linear.weight.is_cpu and onednn_has(dtype)
         self.fused: tuple[str, list[float], str] = ("none", [], "")
         weight = linear.weight.detach().to(dtype, copy=not self.packed)
         self.bias = None if linear.bias is None else linear.bias.detach().to(dtype, copy=True)
@@ -99,12 +99,6 @@ def inference_linear(
     return InferenceLinear(linear, dtype, out_dtype, activation)
 
 
-def _onednn_has(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available():
-        return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
-
-
 def _onednn_name(activation: nn.Module | None) -> tuple[str, str] | None:
     if isinstance(activation, nn.GELU):
         return "gelu", activation.approximate
@@ -139,12 +133,13 @@ def pack_linears(model: nn.Module, dtype: torch.dtype) -> None:
     """Run all products that are not yet packed in `dtype`. The residual stream, norms and heads stay in fp32."""
     pack_blocks(model, dtype, dtype)
 
+    # What a model holds directly is a head: it sees few rows, and its rounding decides the answer.
+    heads = {*model.children(), *(each for name, each in model.named_modules() if name.startswith("head"))}
+
     def outside(module: nn.Module) -> nn.Module | None:
         if not isinstance(module, nn.Linear):
             return None
-        # What a model holds directly is a head: it sees one row a sample, and its rounding decides the label.
-        head = any(module is child for child in model.children())
-        return inference_linear(module, torch.float32 if head else dtype, torch.float32)
+        return inference_linear(module, torch.float32 if module in heads else dtype, torch.float32)
 
     replace_modules(model, outside)
 

@@ -42,7 +42,7 @@ def add_adapters(model: Model, rank: int = 4) -> None:
         if any(each.requires_grad for each in block.parameters()):
             replace_modules(block, lambda layer: LoRALinear(layer, rank) if type(layer) is nn.Linear else None)
     for name, parameter in model.named_parameters():
-        parameter.requires_grad &= ".lora_" in name or name.startswith("head.")
+        parameter.requires_grad &= ".lora_" in name or name.startswith("head")
 
 
 def make_room_for_adapters(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:

@@ -14,13 +14,13 @@ from vmt.data.captioned import Captioned, captioned_digits, read_captioned
 from vmt.data.layouts import read_labelled
 from vmt.data.pictures import CaptionedPictures
 from vmt.data.samples import digits
-from vmt.data.splits import hold_out, report_copies
+from vmt.data.splits import Pair, with_validation
 from vmt.data.text import CLEANERS, train_tokenizer
 from vmt.models.clip import CLIP
 from vmt.models.vit import ViT
 from vmt.train.contrastive import Contrastive
 from vmt.train.image_recipe import PictureSettings, set_drop_path
-from vmt.train.settings import power_of_two
+from vmt.train.settings import Settings, power_of_two
 from vmt.train.starting import starting_model
 
 _WEB_SCALE = 1_000_000
@@ -47,32 +47,16 @@ class ContrastiveSettings(PictureSettings):
             self.check(0 <= getattr(self, name) < 1, name, "at least 0 and below 1")
 
 
-@dataclass(frozen=True)
-class CaptionSplits:
-    train: Captioned
-    val: Captioned
-    held_out: bool
-
-
-def read_splits(config: ContrastiveSettings) -> CaptionSplits:
+def read_splits(config: Settings) -> Pair[Captioned]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: scikit-learn's digits, with captions")
     train = read_captioned(config.data) if config.data else captioned_digits(read_labelled(digits()))
-    if config.val:
-        val = read_captioned(config.val)
-        report_copies(train.paths, val.paths)
-    else:
-        kept, held = hold_out(train.paths, np.zeros(len(train), int), config.seed, share=0.1)
-        train, val = train.take(kept), train.take(held)
-    require(len(train) > 1 and len(val), f"{config.data} has too few different pictures to train and validate on")
-    log.info(
-        f"{len(train):,} pictures with {len(train.pairs):,} captions to train on, "
-        f"{len(val):,} {'held out ' * (not config.val)}to validate on"
-    )
-    return CaptionSplits(train, val, held_out=not config.val)
+    splits = with_validation(train, read_captioned(config.val) if config.val else None, config.seed)
+    log.info(f"{len(splits.train.pairs):,} captions; {splits.summary()}")
+    return splits
 
 
-def suited_defaults(config: ContrastiveSettings, splits: CaptionSplits) -> dict[str, Any]:
+def suited_defaults(config: ContrastiveSettings, splits: Pair[Captioned]) -> dict[str, Any]:
     """Defaults for this much data. From scratch on millions of pictures, the recipe's own hold."""
     count = len(splits.train)
     if config.init:
@@ -95,7 +79,7 @@ def suited_defaults(config: ContrastiveSettings, splits: CaptionSplits) -> dict[
     return scratch | size | (few if count < 50_000 else {})
 
 
-def two_towers(config: ContrastiveSettings, splits: CaptionSplits) -> CLIP:
+def two_towers(config: ContrastiveSettings, splits: Pair[Captioned]) -> CLIP:
     model = _pretrained(config) if config.init else _from_scratch(config, splits.train)
     require(isinstance(model.image, ViT) or not config.patch_drop, "--patch-drop needs a ViT as the image tower")
     if isinstance(model.image, ViT):
@@ -133,10 +117,9 @@ def _from_scratch(config: ContrastiveSettings, train: Captioned) -> CLIP:
     return model
 
 
-def contrastive_task(model: CLIP, splits: CaptionSplits, config: ContrastiveSettings) -> tuple[Contrastive, Data]:
+def contrastive_task(model: CLIP, splits: Pair[Captioned], config: ContrastiveSettings) -> tuple[Contrastive, Data]:
     train = CaptionedPictures(splits.train, model.processor, Augmenter(config), config.captions, config.start_size)
     val = CaptionedPictures(splits.val, model.processor, None, 1)
-    facts = {"training data": splits.train.digest(), "validation data": splits.val.digest()}
     objective = Contrastive(model, val, config.keep)
     objective.evaluate_at_start = bool(config.init)
-    return objective, Data(train, val, config.batch_size, facts, splits.val.paths if splits.held_out else None)
+    return objective, splits.as_data(train, val, config.batch_size)

@@ -11,7 +11,7 @@ from vmt.data.batches import Data
 from vmt.data.pictures import LabelledPictures
 from vmt.data.samples import digits
 from vmt.data.splits import Splits, labelled_splits
-from vmt.models.base import ImageModel
+from vmt.models.base import ImageModel, Model
 from vmt.models.clip import image_tower
 from vmt.nn.stack import Residual
 from vmt.train.classification import Classification
@@ -115,7 +115,7 @@ def classifier_for(config: ClassifierSettings, splits: Splits) -> ImageModel:
     model = image_tower(starting_model(config, **({"image_size": config.image_size} if config.image_size else {})))
     if config.init and config.image_size:
         model.describe(image=model.processor.image.at(config.image_size))
-    model.relabel(splits.train.classes, splits.train.names, splits.multi_label)
+    model.relabel(splits.train.classes, splits.train.names, splits.multi_label, extend=bool(config.ewc))
     set_drop_path(model, config.drop_path)
     return model
 
@@ -126,8 +126,14 @@ def set_drop_path(model: ImageModel, rate: float) -> None:
         residual.drop_path = residual.drop_path or rate * (index // 2) / max(len(residuals) // 2 - 1, 1)
 
 
+def columns_of(model: Model, splits: Splits) -> list[int] | None:
+    """The model's outputs for the data's classes, if it has others too or in another order."""
+    rows = {class_id: row for row, class_id in enumerate(model.card.label_ids)}
+    return None if model.card.label_ids == splits.train.classes else [rows[each] for each in splits.train.classes]
+
+
 def classification_task(model: ImageModel, splits: Splits, config: ClassifierSettings) -> tuple[Classification, Data]:
     train = LabelledPictures(splits.train, model.processor, Augmenter(config), config.balance, config.start_size)
     data = splits.as_data(train, LabelledPictures(splits.val, model.processor), config.batch_size)
     priors = train.class_shares() if config.balance else None
-    return Classification(model, config.smoothing, config.mixup, config.cutmix, priors), data
+    return Classification(model, config.smoothing, config.mixup, config.cutmix, priors, columns_of(model, splits)), data

@@ -17,18 +17,25 @@ from vmt.train.settings import Settings
 from vmt.train.team import Team
 
 
-def make_optimizer(model: Model, settings: Settings) -> torch.optim.Optimizer:
-    """Moves the model to its device. Weight decay reaches linear layers' weights only."""
+def make_optimizer(model: Model, settings: Settings, rates: Mapping[str, float] | None = None) -> torch.optim.Optimizer:
+    """Moves the model to its device. Weight decay reaches linear layers' weights only.
+
+    `rates` has factors for the learning rate of weights whose names hold its keys.
+    """
     model.to(pick_device(settings.device))
     matrices = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}
     # Neighbouring pixels are so alike that AdamW learns little but colours from them, where Muon evens that out.
     hidden = {each for block in model.modules() if isinstance(block, Block | Patches) for each in block.parameters()}
+    factors = {
+        each: math.prod(factor for part, factor in (rates or {}).items() if part in name)
+        for name, each in model.named_parameters()
+    }
     groups = defaultdict(list)
     for parameter, depth in _layers_below_top(model).items():
         if parameter.requires_grad:
             matrix = parameter in matrices
             muon = settings.optimizer == "muon" and matrix and parameter in hidden
-            groups[settings.lr * settings.layer_decay**depth, matrix, muon].append(parameter)
+            groups[settings.lr * factors[parameter] * settings.layer_decay**depth, matrix, muon].append(parameter)
     described = [
         {"params": parameters, "lr": lr, "weight_decay": settings.weight_decay * matrix, "muon": muon}
         for (lr, matrix, muon), parameters in groups.items()

@@ -33,6 +33,7 @@ _START_STRENGTH, _START_PICTURES = 0.03, 2000
 def fit_probe(objective: Classification, data: Data, config: Settings) -> dict[str, float]:
     """Each "step" tries a weaker penalty. It leaves the same files as `fit`."""
     require(config.init, "--probe needs --init, as random features tell little")
+    require(not config.ewc, "--probe changes no weights that --ewc could hold")
     require(world.size() == 1, "--probe runs in one process, without torchrun")
     model, encode = objective.model, _encoder(objective, data, config)
     with open_run(config, data) as run, torch.no_grad():

@@ -94,7 +94,7 @@ class Settings:
 
     @property
     def folder(self) -> Path:
-        model = "-".join(Path(self.init).parts[-2:]) if self.init else self.model
+        model = "-".join(Path(self.init).parts[-2:]) if self.init else self.model or "model"
         return self.out or Path("runs", f"{self.data.resolve().stem if self.data else 'sample'}-{model}")
 
 

@@ -23,11 +23,16 @@ def starting_model(settings: Settings, **changes: Any) -> Model:
         else:
             merge_adapters(model)
         return model
+    return create(settings.model, **changes | config_changes(settings))
+
+
+def config_changes(settings: Settings) -> dict[str, Any]:
+    changes = {}
     for change in settings.set:
         name, equals, text = change.partition("=")
         require(equals, f"--set takes NAME=VALUE, not {change!r}")
         changes[name.replace("-", "_")] = _value(text)
-    return create(settings.model, **changes)
+    return changes
 
 
 def _value(text: str) -> Any:

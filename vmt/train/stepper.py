@@ -115,7 +115,7 @@ class Stepper:
 
     @property
     def lr(self) -> float:
-        return max(group["lr"] for group in self.optimizer.param_groups)
+        return self.settings.lr * rate_share(self.step - 1, self.steps, self.settings.warmup, self.settings.schedule)
 
     def whole_model(self, averaged: bool = False) -> Model:
         """An ordinary model, on every process. Where weights are not sharded, it shares them."""

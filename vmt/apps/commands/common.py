@@ -2,13 +2,13 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from vmt.base.console import printable, track
+from vmt.base.console import log, printable, track
 from vmt.base.errors import require, some
 
 T = TypeVar("T")
@@ -38,6 +38,35 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], widths
         widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
     for row in chain([[header.upper() for header in headers]], cells):
         print("  ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
+
+
+def print_results(
+    results: Iterable[Any],
+    json: bool,
+    line: Callable[[Any], dict[str, object]],
+    columns: dict[str, int],
+    rows: Callable[[Any], list[tuple[str, ...]]],
+    key: str = "path",
+) -> int:
+    """Print each result's JSON `line`, or its `rows` in columns of these widths. Gives the exit status."""
+    failed = False
+
+    def noting() -> Iterator[Any]:
+        nonlocal failed
+        for result in results:
+            if result.error:
+                failed = True
+                log.error(result.error)
+            yield result
+
+    if json:
+        for result in noting():
+            print_json({key: result.path} | ({"error": result.error} if result.error else line(result)))
+    else:
+        read = (result for result in noting() if not result.error)
+        cells = ((*row, "" if rank else result.path) for result in read for rank, row in enumerate(rows(result)))
+        print_table((*columns, key), cells, (*columns.values(), 0))
+    return int(failed)
 
 
 def check_figure(path: Path, flag: str) -> None:

@@ -15,6 +15,8 @@ PRETRAINED = {
     "facebook/dinov2-small": "picture features",
     "timm/vit_base_patch32_clip_224.openai": "pictures and text, quick",
     "google/siglip-base-patch16-224": "pictures and text, accurate; the default of zero-shot and index",
+    "facebook/detr-resnet-50": "finds objects; the default of detect",
+    "timm/resnet50.a1_in1k": "ImageNet classifier; a new detector's backbone",
     "google/flan-t5-small": "follows instructions; the default of generate",
     "google-t5/t5-small": "translates and summarizes",
     "facebook/bart-large-cnn": "summarizes",
@@ -70,7 +72,7 @@ def attention(
 
 
 def check(data: Path, /, val: Path | None = None, json: bool = False) -> int:
-    """Report class counts, unreadable files, classes that a split lacks, and pictures in two splits.
+    """Report class counts, unreadable files, broken boxes, classes that a split lacks, and pictures in two splits.
 
     The exit status is 1 if anything is wrong.
 
@@ -79,11 +81,16 @@ def check(data: Path, /, val: Path | None = None, json: bool = False) -> int:
         val: What a recipe's --val takes.
         json: Print JSON lines, not a table.
     """
-    from vmt.apps.checking import class_findings, picture_findings
+    from vmt.apps.checking import box_findings, class_findings, picture_findings
+    from vmt.data.box_layouts import box_splits, read_boxed
     from vmt.data.captioned import has_captions, read_captioned
     from vmt.data.layouts import find_splits, read_labelled
 
-    if has_captions(data):
+    if boxed := box_splits(data):
+        boxed |= {"val": read_boxed(val)} if val else {}
+        splits = {name: each.paths for name, each in boxed.items()}
+        findings = [*class_findings(boxed), *box_findings(boxed), *picture_findings(splits)]
+    elif has_captions(data):
         splits = {name: read_captioned(each).paths for name, each in (("train", data), ("val", val)) if each}
         findings = list(picture_findings(splits))
     else:
@@ -99,10 +106,11 @@ def check(data: Path, /, val: Path | None = None, json: bool = False) -> int:
     rows = [
         (each["class"], *each["counts"].values(), each["name"] * (each["name"] != each["class"])) for each in classes
     ]
-    print_table(("class", *splits, ""), [*rows, ("all", *map(len, splits.values()), "")])
+    print_table(("class", *splits, ""), [*rows, ("pictures", *map(len, splits.values()), "")])
     wording = {
         "unreadable": "unreadable: {path}: {error}",
         "missing": "missing: {split} has no picture of {class}",
+        "annotation": "broken: {error}",
         "copy": "in {splits[0]} and {splits[1]}: {paths[0]} = {paths[1]}",
     }
     print("", *(printable(wording[each["kind"]].format(**each)) for each in problems), sep="\n")

@@ -4,7 +4,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vmt.apps.commands.common import ModelFlags, pictures_in, print_json, print_table, with_lines, with_progress
+from vmt.apps.commands.common import (
+    ModelFlags,
+    pictures_in,
+    print_json,
+    print_results,
+    print_table,
+    with_lines,
+    with_progress,
+)
 from vmt.base.console import log
 from vmt.base.errors import require
 
@@ -26,9 +34,9 @@ def classify(inputs: list[str], /, flags: ModelFlags, top: int = 5, input: Path 
 
     classifier = Classifier(flags.model or DEFAULT_MODEL, flags.mode, flags.device)
     if classifier.card.image is None:
-        return print_results(classifier.stream(inputs, top), flags.json, key="input")
+        return _print_labels(classifier.stream(inputs, top), flags.json, key="input")
     paths = [path for path in inputs if path]
-    return print_results(with_progress(classifier.stream(pictures_in(paths), top), paths, "classifying"), flags.json)
+    return _print_labels(with_progress(classifier.stream(pictures_in(paths), top), paths, "classifying"), flags.json)
 
 
 def zero_shot(
@@ -78,39 +86,24 @@ def zero_shot(
         log.info(f"saved the classifier in {save}")
     if pictures is None:
         return 0
-    return print_results(with_progress(classifier.stream(pictures, top), paths, "classifying"), flags.json)
+    return _print_labels(with_progress(classifier.stream(pictures, top), paths, "classifying"), flags.json)
 
 
-def print_results(results: Iterable["Result"], json: bool, key: str = "path") -> int:
-    failed = False
+def _print_labels(results: Iterable["Result"], json: bool, key: str = "path") -> int:
+    def line(result: "Result") -> dict[str, object]:
+        return {"labels": [{"label": each.label, "score": each.score} for each in result.labels]}
 
-    def noting() -> Iterator["Result"]:
-        nonlocal failed
-        for result in results:
-            if result.error:
-                failed = True
-                log.error(result.error)
-            yield result
+    def rows(result: "Result") -> list[tuple[str, ...]]:
+        return [(f"{each.score:7.2%}", each.label) for each in result.labels]
 
-    if json:
-        for result in noting():
-            labels = [{"label": each.label, "score": each.score} for each in result.labels]
-            print_json({key: result.path} | ({"error": result.error} if result.error else {"labels": labels}))
-    else:
-        rows = (
-            (f"{each.score:7.2%}", each.label, "" if rank else result.path)
-            for result in noting()
-            for rank, each in enumerate(result.labels)
-        )
-        print_table(("score", "label", key), rows, widths=(7, 36, 0))
-    return int(failed)
+    return print_results(results, json, line, {"score": 7, "label": 36}, rows, key)
 
 
 def evaluate(data: Path, /, flags: ModelFlags, labels: str | None = None, templates: list[str] | None = None) -> int:
-    """Score a model: accuracy on classes (zero-shot, if it has a text tower), or recall on captions.
+    """Score a model: accuracy on classes (zero-shot, if it has a text tower), recall or BLEU on captions, or mAP on boxes.
 
     Args:
-        data: Class folders, a label table, or captions. Where it has splits, the validation split is used.
+        data: Class folders, a label table, captions or boxes. Where it has splits, the validation split is used.
         labels: For zero-shot: `imagenet` or a file of labels. By default, the data's own class names.
         templates: For zero-shot: prompts with {} for the label, or the sets `simple` and `imagenet`.
     """
@@ -129,4 +122,7 @@ def _score_rows(scores: dict[str, object], prefix: str = "") -> Iterator[tuple[s
         if isinstance(value, dict):
             yield from _score_rows(value, f"{name.replace('_', ' ')}, recall at ")
         else:
-            yield prefix + name, f"{value:.1%}" if isinstance(value, float) else f"{value:,}"
+            yield (
+                prefix + name,
+                format(value, ".1f" if name == "bleu" else ".1%") if isinstance(value, float) else f"{value:,}",
+            )

@@ -1,0 +1,86 @@
+"""Pictures to text."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from vmt.apps.runner import Pictures, Runner
+from vmt.base.card import Generation
+from vmt.base.errors import UnreadableFile, require
+from vmt.base.files import PathLike
+from vmt.base.threads import chunks
+from vmt.data.images import Picture
+from vmt.infer.captioning import prompt_ids
+from vmt.infer.optimize import Mode
+from vmt.infer.writing import write_all
+from vmt.models.base import Model
+from vmt.models.flamingo import Flamingo
+
+Part = str | os.PathLike[str] | Image.Image | Sequence[Picture]
+"""A string is text, a `Path` or PIL image is a picture, and a list of pictures is a video's frames."""
+
+
+@dataclass(frozen=True, slots=True)
+class Caption:
+    path: str
+    text: str = ""
+    error: str | None = None
+
+
+class Captioner:
+    def __init__(self, model: PathLike | Model, mode: Mode = "balanced", device: str = "auto") -> None:
+        self.runner = Runner(model, mode, device)
+        sees = isinstance(self.runner.model, Flamingo)
+        require(sees, f"{self.runner.name} does not write about pictures; `vmt train captioning` makes one that does")
+        self.model = cast(Flamingo, self.runner.for_images)
+
+    def __call__(
+        self, pictures: Pictures, prompt: str = "", beams: int | None = None, max_tokens: int | None = None
+    ) -> list[Caption]:
+        """One result for each input, in order. Its `text` is what follows `prompt`."""
+        return list(self.stream(pictures, prompt, beams, max_tokens))
+
+    def stream(
+        self,
+        pictures: Pictures,
+        prompt: str | Iterable[str] = "",
+        beams: int | None = None,
+        max_tokens: int | None = None,
+    ) -> Iterator[Caption]:
+        """The same, in constant memory. Each picture may have a prompt of its own."""
+        outcomes = self.runner.over_pictures(lambda pixels: self.model.look(pixels[:, None]), pictures)
+        prompts = iter(lambda: prompt, None) if isinstance(prompt, str) else prompt
+        for group in chunks(zip(outcomes, prompts, strict=False), 64):
+            read = [(seen[None], ["", text]) for (_, seen), text in group if isinstance(seen, Tensor)]
+            texts = iter(self._write(read, beams, max_tokens))
+            for (name, seen), _ in group:
+                yield Caption(name, error=str(seen)) if isinstance(seen, UnreadableFile) else Caption(name, next(texts))
+
+    @torch.inference_mode()
+    def write(self, parts: Sequence[Part], beams: int | None = None, max_tokens: int | None = None) -> str:
+        """What follows text that is interleaved with pictures and videos."""
+        texts, seen = [""], []
+        for part in parts:
+            if isinstance(part, str):
+                texts[-1] += part
+            else:
+                pixels = self.model.processor.images(part).to(self.runner.device)
+                require(len(pixels), "a video needs at least one frame")
+                seen.append(self.model.look(pixels[None]))
+                texts.append("")
+        require(seen, "give at least one picture, as a Path or a PIL image; a string is text")
+        return self._write([(torch.cat(seen), texts)], beams, max_tokens)[0]
+
+    def _write(self, jobs: list[tuple[Tensor, list[str]]], beams: int | None, max_tokens: int | None) -> list[str]:
+        if not jobs:
+            return []
+        given = {name: value for name, value in (("beams", beams), ("max_tokens", max_tokens)) if value is not None}
+        rules = replace(self.model.card.generation or Generation(), **given)  # type: ignore[arg-type]
+        seen = torch.stack([each for each, _ in jobs]).to(self.runner.device)
+        written = write_all(self.model, [prompt_ids(self.model, texts) for _, texts in jobs], rules, seen=seen)
+        return [self.model.processor.require_tokenizer().decode(ids).strip() for ids in written]

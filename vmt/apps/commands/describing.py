@@ -1,0 +1,82 @@
+"""`vmt detect` and `vmt caption`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vmt.apps.commands.common import ModelFlags, pictures_in, print_results, with_progress
+from vmt.base.errors import require
+from vmt.base.files import replacing
+
+if TYPE_CHECKING:
+    from vmt.apps.detector import Detection
+
+
+def detect(paths: list[str], /, flags: ModelFlags, threshold: float = 0.7, draw: Path | None = None) -> int:
+    """Find objects in pictures. The default model is DETR with a ResNet-50, which knows COCO's 80 classes.
+
+    Args:
+        paths: Pictures, and folders of them.
+        threshold: The least score of an object, from 0 to 1.
+        draw: A folder for copies of the pictures with their boxes. No file in it is overwritten.
+    """
+    pictures = pictures_in(paths)
+    from vmt.apps.detector import DEFAULT_MODEL, Detector
+
+    found = Detector(flags.model or DEFAULT_MODEL, flags.mode, flags.device).stream(pictures, threshold)
+
+    def line(result: "Detection") -> dict[str, object]:
+        return {"objects": [{"label": each.label, "score": each.score, "box": each.box} for each in result.objects]}
+
+    def rows(result: "Detection") -> list[tuple[str, ...]]:
+        cells = [(f"{it.score:7.2%}", it.label, " ".join(f"{at:5.0f}" for at in it.box)) for it in result.objects]
+        return cells or [("", "nothing", "")]
+
+    results = with_progress(_drawing(found, draw) if draw else found, paths, "detecting")
+    return print_results(results, flags.json, line, {"score": 7, "label": 20, "box": 23}, rows)
+
+
+def _drawing(results: Iterator["Detection"], folder: Path) -> Iterator["Detection"]:
+    from vmt.apps.detector import draw
+
+    taken: dict[str, int] = {}
+    for result in results:
+        stem, suffix = Path(result.path).stem, ".boxes.jpg"
+        if stem.endswith(".boxes") and Path(result.path).parent.resolve() == folder.resolve():
+            continue  # one of our own drawings
+        if not result.error:
+            while (path := folder / f"{stem}{f'-{taken[stem]}' if stem in taken else ''}{suffix}").exists():
+                taken[stem] = taken.get(stem, 1) + 1
+            with replacing(path) as partial:
+                draw(result.path, result.objects).save(partial, quality=90)
+        yield result
+
+
+def caption(
+    paths: list[str],
+    /,
+    flags: ModelFlags,
+    prompt: str = "",
+    video: bool = False,
+    beams: int | None = None,
+    max_tokens: int | None = None,
+) -> int:
+    """Write about each picture, with a model from `vmt train captioning`.
+
+    Args:
+        paths: Pictures, and folders of them.
+        prompt: A start to continue, or a question.
+        video: Take the pictures, in order, as the frames of one video.
+        beams: The width of a beam search; 1 is greedy. By default, the model's own.
+        max_tokens: The most tokens to write for each.
+    """
+    require(flags.model, "give --model: a folder from `vmt train captioning`")
+    pictures = pictures_in(paths)
+    from vmt.apps.captioner import Caption, Captioner
+
+    captioner = Captioner(flags.model or "", flags.mode, flags.device)
+    if video:
+        results = iter([Caption(paths[0], captioner.write([list(pictures), prompt], beams, max_tokens))])
+    else:
+        results = iter(with_progress(captioner.stream(pictures, prompt, beams, max_tokens), paths, "writing"))
+    return print_results(results, flags.json, lambda it: {"text": it.text}, {"text": 64}, lambda it: [(it.text,)])

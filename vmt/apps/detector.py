@@ -1,0 +1,103 @@
+"""Pictures to the objects in them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import cast
+
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from vmt.apps.runner import Pictures, Runner, each_picture
+from vmt.base.errors import UnreadableFile, require
+from vmt.base.files import PathLike
+from vmt.base.hardware import core_count
+from vmt.base.threads import ordered_map
+from vmt.data.images import Picture, name_of, read_image
+from vmt.infer.detection import Size, found_rows
+from vmt.infer.optimize import Mode
+from vmt.infer.streams import map_streams
+from vmt.models.base import Model
+from vmt.models.detr import DETR
+
+DEFAULT_MODEL = "facebook/detr-resnet-50"
+_COLOURS = ("#d7263d", "#1b7f3b", "#1f5fbf", "#b35900", "#7b2cbf", "#007c80", "#b5179e", "#5c5c00")
+
+Found = tuple[str, tuple[Size, Tensor] | UnreadableFile]
+
+
+@dataclass(frozen=True, slots=True)
+class Object:
+    label: str
+    score: float
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom, in the pixels of the upright original."""
+
+
+@dataclass(frozen=True, slots=True)
+class Detection:
+    path: str
+    objects: list[Object] = field(default_factory=list)
+    """Best first."""
+    error: str | None = None
+
+
+class Detector:
+    def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
+        self.runner = Runner(model, mode, device)
+        require(isinstance(self.runner.model, DETR), f"{self.runner.name} is not a detector; try {DEFAULT_MODEL}")
+        self.labels = self.runner.model.card.labels
+
+    def __call__(self, pictures: Pictures, threshold: float = 0.7) -> list[Detection]:
+        """One result for each input, in order, with the objects whose score reaches `threshold`."""
+        return list(self.stream(pictures, threshold))
+
+    def stream(self, pictures: Pictures, threshold: float = 0.7) -> Iterator[Detection]:
+        """The same, one at a time, in constant memory."""
+        require(0 <= threshold <= 1, f"the threshold must be from 0 to 1, not {threshold}")
+
+        def result(name: str, found: tuple[Size, Tensor] | UnreadableFile) -> Detection:
+            if isinstance(found, UnreadableFile):
+                return Detection(name, error=str(found))
+            (width, height), rows = found
+            objects = [
+                Object(self.labels[int(label)], score, (left * width, top * height, right * width, bottom * height))
+                for score, label, left, top, right, bottom in rows[rows[:, 0] >= threshold].tolist()
+            ]
+            return Detection(name, objects)
+
+        return (result(*each) for each in self.rows(pictures))
+
+    def rows(self, pictures: Pictures) -> Iterator[Found]:
+        """Each input's name, with its size and every query's row. Each picture runs alone, at its own shape."""
+        runner, model = self.runner, cast(DETR, self.runner.for_images)
+        processor = model.processor
+
+        def decode(picture: Picture) -> tuple[str, Image.Image | UnreadableFile]:
+            return name_of(picture), processor.try_to_read(picture, runner.mode != "exact")
+
+        def detect(decoded: tuple[str, Image.Image | UnreadableFile]) -> Found:
+            name, image = decoded
+            if isinstance(image, UnreadableFile):
+                return name, image
+            objects = model(processor.normalize(processor.stack([image]).to(runner.device)))
+            return name, (image.info["whole_size"], found_rows(objects)[0].cpu())
+
+        if runner.device.type == "cpu":
+            return map_streams(lambda picture: detect(decode(picture)), each_picture(pictures), runner.device)
+        return map_streams(detect, ordered_map(decode, each_picture(pictures), core_count()), runner.device)
+
+
+def draw(picture: Picture, objects: list[Object]) -> Image.Image:
+    """The upright picture with a labelled frame around each object."""
+    image = read_image(picture)
+    unit = max(max(image.size) / 400, 1)
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(round(10 * unit))
+    labels = sorted({each.label for each in objects})
+    for each in reversed(objects):
+        colour, text = _COLOURS[labels.index(each.label) % len(_COLOURS)], f"{each.label} {each.score:.0%}"
+        pen.rectangle(each.box, outline=colour, width=round(1.5 * unit))
+        width, height = font.getlength(text) + 4 * unit, 13 * unit
+        left, top = max(min(each.box[0], image.width - width), 0), max(each.box[1] - height, 0)
+        pen.rectangle((left, top, left + width, top + height), colour)
+        pen.text((left + 2 * unit, top), text, "white", font)
+    return image

@@ -1,0 +1,76 @@
+"""Pictures with boxes around their objects."""
+
+import hashlib
+import math
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from vmt.base.errors import require, some
+from vmt.data.strings import Strings
+
+PICTURE, CLASS, BOX, CROWD, AREA = 0, 1, slice(2, 6), 6, 7
+
+
+@dataclass(frozen=True)
+class Boxed:
+    paths: Strings
+    classes: list[str]
+    """Their names."""
+    objects: np.ndarray
+    """(objects, 8), sorted by picture. Corners and areas are shares of the picture, and may pass its edge."""
+    faults: list[str] = field(default_factory=list)
+    """Annotations that were left out, and why."""
+    sizes: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The widths and heights that the annotations state, by path."""
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @property
+    def names(self) -> list[str]:
+        return self.classes
+
+    def of(self, picture: int) -> np.ndarray:
+        start, end = self.objects[:, PICTURE].searchsorted([picture, picture + 1])
+        return self.objects[start:end]
+
+    def take(self, indices: np.ndarray) -> Self:
+        """`indices` must rise."""
+        kept = self.objects[np.isin(self.objects[:, PICTURE], indices)]
+        kept[:, PICTURE] = indices.searchsorted(kept[:, PICTURE])
+        return replace(self, paths=self.paths.take(indices), objects=np.asfortranarray(kept))
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.objects[:, CLASS].astype(int), minlength=len(self.classes))
+
+    def matched_to(self, names: Sequence[str], owner: str) -> Self:
+        """The same objects, numbered by `owner`'s classes, which are matched by name."""
+        numbers = {name.replace("_", " ").casefold(): number for number, name in enumerate(names)}
+        found = np.array([numbers.get(name.replace("_", " ").casefold(), -1) for name in self.classes], int)
+        unknown = [repr(self.classes[index]) for index in np.flatnonzero((found < 0) & (self.counts() > 0))]
+        require(not unknown, f"{owner} has no class {some(unknown)}; its classes are {some(names)}")
+        objects = self.objects.copy("F")
+        objects[:, CLASS] = found[objects[:, CLASS].astype(int)]
+        return replace(self, classes=list(names), objects=objects)
+
+    def digest(self) -> str:
+        content = f"{self.paths.digest()} {self.classes}".encode(errors="replace") + self.objects.tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
+
+
+def boxed_from(paths: list[str], classes: list[str], values: array, faults: list[str], **more: Any) -> Boxed:
+    objects = np.asarray(values).reshape(-1, 8)
+    ordered = np.asfortranarray(objects[objects[:, PICTURE].argsort(kind="stable")])
+    return Boxed(Strings(paths), classes, ordered, faults, **more)
+
+
+def checked_corners(left: float, top: float, width: float, height: float) -> tuple[float, ...]:
+    if not (math.isfinite(left + top + width + height) and width > 0 and height > 0):
+        raise ValueError("the box has no area")
+    if left >= 1 or top >= 1 or left + width <= 0 or top + height <= 0:
+        raise ValueError("the box lies outside the picture")
+    return left, top, left + width, top + height

@@ -1,0 +1,66 @@
+"""Boxes as (..., 4), and the loss of a set of them."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_L1, _GIOU, _NO_OBJECT = 5.0, 2.0, 0.1
+
+
+def corners(boxes: Tensor) -> Tensor:
+    """From centre and size, to left, top, right and bottom."""
+    return torch.cat((boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2), -1)
+
+
+def centred(boxes: Tensor) -> Tensor:
+    return torch.cat(((boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]), -1)
+
+
+def _box_costs(found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """The L1 distance, and one less the generalized overlap, of centred boxes that broadcast."""
+    from torchvision.ops import generalized_box_iou_loss
+
+    found, wanted = torch.broadcast_tensors(found, wanted)
+    return (found - wanted).abs().sum(-1), generalized_box_iou_loss(corners(found), corners(wanted))
+
+
+@torch.no_grad()
+def match(logits: Tensor, boxes: Tensor, classes: Tensor, wanted: Tensor) -> Tensor:
+    """The cheapest pairing of queries with objects: rows of (layer, picture, query, object).
+
+    `logits` and `boxes` are (layers, batch, queries, ...); `classes` (batch, objects), padded with -1, and
+    `wanted` (batch, objects, 4) are the truth. All costs go to the host at once.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    chances = logits.softmax(-1).take_along_dim(classes.clamp(min=0)[None, :, None], -1)
+    distance, apart = _box_costs(boxes[..., None, :], wanted[None, :, None])
+    costs = (_L1 * distance + _GIOU * apart - chances).nan_to_num(1e6, 1e6, -1e6).cpu().numpy()
+    counts = (classes >= 0).sum(1).tolist()
+    pairs = [
+        (layer, picture, query, thing)
+        for layer in range(len(costs))
+        for picture, count in enumerate(counts)
+        for query, thing in zip(*linear_sum_assignment(costs[layer, picture, :, :count]), strict=True)
+    ]
+    return torch.tensor(pairs, dtype=torch.long, device=logits.device).view(-1, 4)
+
+
+def set_loss(logits: Tensor, boxes: Tensor, classes: Tensor, wanted: Tensor, objects: Tensor) -> dict[str, Tensor]:
+    """DETR's three losses (Carion et al. 2020), summed over layers, for arguments as in `match`.
+
+    Each is a mean over pictures, scaled for `objects` in an average one, so that parts of a batch add up.
+    """
+    layer, picture, query, thing = match(logits, boxes, classes, wanted).T
+    _, batch, queries, outputs = logits.shape
+    targets = torch.full(logits.shape[:3], outputs - 1, device=logits.device)
+    targets[layer, picture, query] = classes[picture, thing]
+    weights = F.pad(logits.new_ones(outputs - 1), (0, 1), value=_NO_OBJECT)
+    total = F.cross_entropy(logits.flatten(0, 2), targets.flatten(), weights, reduction="sum")
+    distance, apart = _box_costs(boxes[layer, picture, query], wanted[picture, thing])
+    parts = {
+        "class": total / (batch * (objects + _NO_OBJECT * (queries - objects).clamp(min=0))),
+        "l1": distance.sum() / (batch * objects.clamp(min=1e-3)),
+        "giou": apart.sum() / (batch * objects.clamp(min=1e-3)),
+    }
+    return {"loss": parts["class"] + _L1 * parts["l1"] + _GIOU * parts["giou"], **parts}

@@ -1,0 +1,42 @@
+"""The objective of finding objects."""
+
+from collections.abc import Callable, Iterable
+
+from torch import Tensor
+
+from vmt.data.batches import Batch, rows_of
+from vmt.data.boxed import Boxed
+from vmt.infer.detection import Size, coco_scores, found_rows
+from vmt.models.base import Model
+from vmt.models.detr import DETR
+from vmt.ops.boxes import centred, set_loss
+from vmt.train.objective import Metrics, Objective
+
+
+class Detection(Objective):
+    """Each layer of the decoder has losses of its own. `best/` goes by COCO's mAP."""
+
+    model: DETR
+    collects = True
+
+    def __init__(self, model: DETR, val: Boxed) -> None:
+        super().__init__(model)
+        self.val = val
+
+    def backward(self, batch: Batch, rows: int, scale: Callable[[Tensor], Tensor]) -> Metrics:
+        counted = not self.team.idle
+        objects = self.team.total((batch["classes"] >= 0).sum() * counted) / self.team.total(rows_of(batch) * counted)
+        return super().backward(batch | {"usual": objects.expand(rows_of(batch))}, rows, scale)
+
+    def loss(self, batch: Batch) -> Metrics:
+        found = self.model.each_layer(self.model.processor.normalize(batch["pixels"]))
+        objects = batch["usual"][0] if "usual" in batch else (batch["classes"] >= 0).sum() / rows_of(batch)
+        return set_loss(*found, batch["classes"], centred(batch["boxes"]), objects)
+
+    def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
+        def detect(batch: Batch) -> tuple[int, tuple[Size, Tensor]]:
+            rows = found_rows(model(model.processor.normalize(batch["pixels"])))
+            return int(batch["index"]), (tuple(batch["size"][0].tolist()), rows[0].cpu())
+
+        scores = coco_scores(self.val, dict(self.team.collect(map(detect, batches))))
+        return {name: scores[name] for name in ("mAP", "AP50", "AP75")} | {"score": scores["mAP"]}

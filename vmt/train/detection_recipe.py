@@ -1,0 +1,111 @@
+"""The flags, data and defaults of detection."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vmt.base.console import log
+from vmt.base.errors import VmtError, require, some
+from vmt.data.augment import Augmentation
+from vmt.data.batches import Data
+from vmt.data.box_layouts import read_boxed, required_box_splits
+from vmt.data.box_source import TrainingBoxes, WholePictures
+from vmt.data.boxed import PICTURE, Boxed
+from vmt.data.samples import shapes
+from vmt.data.splits import Pair, with_validation
+from vmt.hub.loading import load
+from vmt.models.clip import image_tower
+from vmt.models.detr import DETR
+from vmt.train.detection import Detection
+from vmt.train.settings import Settings
+from vmt.train.starting import starting_model
+
+_COCO_SCALE = 50_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionSettings(Augmentation, Settings):
+    backbone: str | None = "timm/resnet50.a1_in1k"
+    """For a new model: a pretrained ResNet or Swin."""
+    backbone_rate: float = 0.1
+    """The backbone's learning rate over --lr; 0 freezes it."""
+    head_rate: float = 1.0
+    """The class head's learning rate over --lr."""
+    image_size: int | None = None
+    """Side of a training picture, and the shorter side afterwards."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check(self.image_size is None or self.image_size >= 32, "image_size", "at least 32")
+        self.check(0 < self.crop_scale <= 1, "crop_scale", "above 0 and at most 1")
+        self.check(self.backbone_rate >= 0, "backbone_rate", "zero or more")
+        self.check(self.head_rate > 0, "head_rate", "positive")
+        require(
+            not (self.randaugment or self.erase), "--randaugment and --erase do not move boxes; see --albumentations"
+        )
+
+    @property
+    def rates(self) -> dict[str, float]:
+        return {"backbone.": self.backbone_rate, "head.": self.head_rate}
+
+
+def read_splits(config: DetectionSettings) -> Pair[Boxed]:
+    if config.data is None:
+        log.info("no --data, so training on the built-in sample: synthetic discs and squares")
+    found = required_box_splits(config.data or shapes())
+    require("train" in found, f"{config.data} has no training split")
+    val = read_boxed(config.val) if config.val else found.get("val")
+    if faults := found["train"].faults + (val.faults if val else []):
+        log.warning(f"left out {len(faults):,} broken annotations, which `vmt check` lists: {some(faults, 2)}")
+    splits = with_validation(
+        found["train"], val and val.matched_to(found["train"].classes, "the training data"), config.seed
+    )
+    require(len(splits.train.objects), f"{config.data} has no objects")
+    log.info(f"{len(splits.train.classes):,} classes, {len(splits.train.objects):,} objects; {splits.summary()}")
+    return splits
+
+
+def suited_defaults(config: DetectionSettings, splits: Pair[Boxed]) -> dict[str, Any]:
+    """Defaults for this much data. From scratch at COCO's scale, the recipe's own published ones hold."""
+    count = len(splits.train)
+    if config.init:
+        sizes = list(splits.train.sizes.values())[:1000] or [(800, 800)]
+        side = int(np.clip(np.median(np.min(sizes, 1)), 256, 800)) // 32 * 32  # enlarging adds no detail
+        epochs = int(np.clip(round(300 / count**0.5), 5, 50))
+        return {"batch_size": 8, "epochs": epochs, "head_rate": 30.0, "warmup": 0.05, "image_size": side}
+    if config.data is None:
+        small = {"model": "detr_micro", "backbone": None, "backbone_rate": 1.0, "batch_size": 16, "epochs": 12}
+        return small | {"optimizer": "muon", "lr": 3e-3, "clip": 1.0, "warmup": 0.05, "crop_scale": 0.8}
+    if count < _COCO_SCALE:
+        log.warning("a new DETR needs tens of thousands of pictures; with fewer, use --init facebook/detr-resnet-50")
+    return {}
+
+
+def detector_for(config: DetectionSettings, splits: Pair[Boxed]) -> DETR:
+    backbone = image_tower(load(config.backbone)) if config.backbone and not config.init else None
+    model = starting_model(config, **({"backbone": backbone.config} if backbone else {}))
+    if not isinstance(model, DETR):
+        raise VmtError(f"{config.init or config.model} is not a detector")
+    if backbone:
+        backbone.relabel([], [])
+        model.backbone.load_state_dict(backbone.state_dict())
+        model.describe(image=backbone.processor.image.whole(model.config.image_size))
+    if config.image_size:
+        model.describe(image=model.processor.image.whole(config.image_size))
+    if not config.backbone_rate:
+        model.backbone.requires_grad_(False)
+    elif backbone or config.init:  # the first layers are alike for all data, and the dearest to train
+        for name, weight in model.backbone.named_parameters():
+            weight.requires_grad &= not name.startswith(("stem.", "patches.", "stages.0."))
+    model.relabel(splits.train.classes, splits.train.classes, extend=bool(config.ewc))
+    most = np.bincount(splits.train.objects[:, PICTURE].astype(int)).max()
+    if most > model.config.queries:
+        log.warning(f"a picture has {most} objects, and the model finds at most {model.config.queries}")
+    return model
+
+
+def detection_task(model: DETR, splits: Pair[Boxed], config: DetectionSettings) -> tuple[Detection, Data]:
+    train, val = (each.matched_to(model.card.labels, "the model") for each in (splits.train, splits.val))
+    sources = TrainingBoxes(train, model.processor, config), WholePictures(val, model.processor)
+    return Detection(model, val), splits.as_data(*sources, config.batch_size)

@@ -1,0 +1,130 @@
+"""The flags, data and defaults of writing about pictures."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from vmt.base.card import Generation, TextInput
+from vmt.base.console import log, track
+from vmt.base.errors import UnreadableFile, VmtError, require
+from vmt.base.files import replacing
+from vmt.base.hardware import pick_device
+from vmt.data.augment import Augmentation, Augmenter
+from vmt.data.batches import Data
+from vmt.data.captioned import Captioned
+from vmt.data.describing import DescribedPictures
+from vmt.data.splits import Pair
+from vmt.data.strings import Strings
+from vmt.data.text import END_ID, train_tokenizer
+from vmt.hub.identity import fingerprint
+from vmt.hub.loading import load
+from vmt.infer.optimize import optimize
+from vmt.infer.streams import map_pictures
+from vmt.models.base import ImageModel
+from vmt.models.clip import image_tower
+from vmt.models.decoder import Decoder
+from vmt.models.flamingo import Flamingo
+from vmt.train.captioning import Captioning
+from vmt.train.settings import Settings, power_of_two
+from vmt.train.starting import config_changes, starting_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptioningSettings(Augmentation, Settings):
+    tower: str = "timm/vit_base_patch32_clip_224.openai"
+    """The image model, which stays frozen."""
+    language: str = "distilbert/distilgpt2"
+    """The language model, which stays frozen."""
+    image_size: int | None = None
+    """Side of the tower's input; by default its own."""
+    captions: int = 5
+    """The most texts of one picture in a step."""
+    gate_rate: float = 20.0
+    """The gates' learning rate over --lr. They start shut, and nothing else learns until they open."""
+    beams: int = 3
+    """For the final BLEU, and as the model's default."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("captions", "gate_rate"):
+            self.check(getattr(self, name) > 0, name, "positive")
+        self.check(self.image_size is None or self.image_size > 0, "image_size", "positive")
+
+    @property
+    def rates(self) -> dict[str, float]:
+        return {".gate.": self.gate_rate}
+
+
+def suited_defaults(config: CaptioningSettings, splits: Pair[Captioned]) -> dict[str, Any]:
+    count = len(splits.train)
+    if config.data is None:
+        return {"model": "flamingo_micro", "epochs": 8, "batch_size": 32, "lr": 3e-3}
+    sized = {"batch_size": power_of_two(count**0.5 / 2, 8, 512), "epochs": int(np.clip(round(150 / count**0.5), 3, 20))}
+    return sized | ({"lr": 3e-4} if config.init else {})
+
+
+def captioner_for(config: CaptioningSettings, splits: Pair[Captioned]) -> Flamingo:
+    """Around --tower and --language; or --init; or the preset --model, all of which then trains."""
+    if config.init or config.model:
+        tokenizer = None if config.init else train_tokenizer(splits.train.captions, 1024, "none")
+        model = starting_model(config, vocabulary=tokenizer and tokenizer.size)
+        if not isinstance(model, Flamingo):
+            raise VmtError(f"{config.init or config.model} does not write about pictures; see --tower and --language")
+        if tokenizer:
+            model.tokenizer = tokenizer
+            model.describe(text=TextInput(model.config.length, padding="longest"), generation=Generation((END_ID,)))
+        else:
+            model.freeze_tower_and_language()
+    else:
+        language = load(config.language)
+        if not isinstance(language, Decoder):
+            raise VmtError(f"--language must continue text, as GPT-2 does, and {config.language} does not")
+        torch.manual_seed(config.seed)
+        model = Flamingo.around(image_tower(load(config.tower)), language, **config_changes(config))
+    if config.image_size:
+        model.describe(image=model.processor.image.at(config.image_size))
+    model.describe(generation=replace(model.card.generation or Generation(), beams=config.beams))
+    return model
+
+
+def captioning_task(model: Flamingo, splits: Pair[Captioned], config: CaptioningSettings) -> tuple[Captioning, Data]:
+    frozen = not any(each.requires_grad for each in model.image.parameters())
+    model.image.describe(image=model.card.image)
+
+    def source(data: Captioned, augmenter: Augmenter | None) -> DescribedPictures:
+        features = _encode_once(model.image, data.paths, config) if frozen else None
+        return DescribedPictures(data, model.processor, augmenter, config.captions, model.config.picture_id, features)
+
+    sources = source(splits.train, Augmenter(config)), source(splits.val, None)
+    return Captioning(model), splits.as_data(*sources, config.batch_size)
+
+
+def _encode_once(tower: ImageModel, paths: Strings, config: Settings) -> Path:
+    """The tower's tokens for each picture, in a file of the run's folder that a resumed run finds again."""
+    digest = hashlib.sha256(f"{fingerprint(tower)} {paths.digest()}".encode())
+    for path in filter(os.path.isfile, paths):
+        digest.update(f"{os.path.getsize(path)} {os.path.getmtime(path)}".encode())
+    file = config.folder / "features" / f"{digest.hexdigest()[:16]}.npy"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(file.with_suffix(".lock")):  # of several processes, one does it
+        if not file.exists():
+            fast, read = optimize(tower, device=pick_device(config.device)), 0
+            shape = fast.tokens(torch.zeros(1, 3, *fast.processor.image.size, device=fast.device)).shape[1:]
+            outcomes = map_pictures(fast.tokens, paths, fast.processor, fast.device, quick=True)
+            with replacing(file) as partial, partial.open("wb") as rows:
+                header = {"descr": "<f2", "fortran_order": False, "shape": (len(paths), *shape)}
+                np.lib.format.write_array_header_1_0(rows, header)
+                for _, row in track(outcomes, "encoding", "pictures", len(paths)):
+                    if isinstance(row, UnreadableFile):
+                        log.warning(f"skipped {row}")
+                        row = torch.full(shape, torch.nan)
+                    read += bool(row[0, 0].isfinite())
+                    rows.write(row.half().contiguous().numpy().data)
+                require(read, "none of the pictures could be read")
+    return file
