@@ -79,7 +79,7 @@ class Detector:
             name, image = decoded
             if isinstance(image, UnreadableFile):
                 return name, image
-            objects = model(processor.normalize(processor.stack([image]).to(runner.device)))
+            objects = model.unpadded(processor.normalize(processor.stack([image]).to(runner.device)))
             return name, (image.info["whole_size"], found_rows(objects)[0].cpu())
 
         if runner.device.type == "cpu":

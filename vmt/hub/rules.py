@@ -126,9 +126,8 @@ def revert(tensors: Mapping[str, Tensor], rules: Iterable[Rule]) -> Tensors:
         pattern = _pattern(rule.targets[0]) if rule.targets else None
         for match in [found for name in left if pattern and (found := pattern.fullmatch(name))]:
             *numbers, leaf = match.groups()
-            tensor = torch.cat(
-                [left.pop(name.format(*numbers) + (f".{leaf}" if leaf else "")) for name in rule.targets]
-            )
+            parts = [left.pop(name.format(*numbers) + (f".{leaf}" if leaf else "")) for name in rule.targets]
+            tensor = torch.cat(parts) if len(parts) > 1 else parts[0]
             joint = "_" if rule.theirs.endswith("in_proj") else "."  # as torch's MultiheadAttention has it
             name = rule.theirs.format(*numbers) + (joint + leaf if leaf else "")
             theirs[name] = rule.change.write(tensor) if rule.change and leaf != "bias" else tensor

@@ -15,7 +15,7 @@ _ACTIVATIONS = {
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh"),
     "swish": "silu",
 }
-_FILTERS = {"0": "nearest", "1": "lanczos", "2": "bilinear", "3": "bicubic"}
+FILTERS = {"0": "nearest", "1": "lanczos", "2": "bilinear", "3": "bicubic"}
 
 
 def activation(name: str) -> str:
@@ -53,7 +53,7 @@ def image_input(checkpoint: Checkpoint, image_size: int | list[int], **defaults:
         size=_pair(settings["crop_size"] if crop else size),
         resize=_pair(size),
         keep_aspect=keep_aspect,
-        interpolation=choose("resample", str(settings["resample"]), _FILTERS),  # type: ignore[arg-type]
+        interpolation=choose("resample", str(settings["resample"]), FILTERS),  # type: ignore[arg-type]
         crop_rounding="down",
         mean=_triple(settings["image_mean"] if normalize else 0.0),
         std=_triple(settings["image_std"] if normalize else 1.0),

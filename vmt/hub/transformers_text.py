@@ -264,7 +264,7 @@ def convert_gpt2(checkpoint: Checkpoint) -> Conversion:
     return _writer(checkpoint, config, tensors)
 
 
-_DISTILBERT_NAMES = {
+DISTILBERT_NAMES = {
     "hidden_size": "dim",
     "num_hidden_layers": "n_layers",
     "num_attention_heads": "n_heads",
@@ -283,7 +283,7 @@ def convert_bert(checkpoint: Checkpoint) -> Conversion:
         require(known, f"{checkpoint} is a {kind}, whose head vmt does not implement")
     distilled = settings["model_type"] == "distilbert"
     if distilled:
-        settings |= {usual: settings[theirs] for usual, theirs in _DISTILBERT_NAMES.items()}
+        settings |= {usual: settings[theirs] for usual, theirs in DISTILBERT_NAMES.items()}
     renamed = {
         name.replace(".gamma", ".weight").replace(".beta", ".bias"): each for name, each in checkpoint.tensors.items()
     }

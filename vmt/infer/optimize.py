@@ -59,7 +59,7 @@ def optimize(
                 _merge(fast, share)
                 if (fast.encode_image(calibration.to(fast.device)) * expected).sum(1).mean() >= _LEAST_COSINE:
                     break
-        fast.rounded = round_tensors(_plain_twin(model).state_dict())
+        fast.rounded = round_tensors(plain_twin(model).state_dict())
     return fast
 
 
@@ -70,7 +70,7 @@ def for_inference(model: M, mode: Mode, device: str | torch.device | None = None
     target = model.device if device is None else pick_device(device)
     dtype = precision_of(mode, target, allow_fp16=not model.overflows_fp16)
     int8 = mode == "fastest" and target.type == "cpu" and cpu_has_int8()
-    fast = _plain_twin(model).eval().to(target, torch.float32)
+    fast = plain_twin(model).eval().to(target, torch.float32)
     fuse_projections(fast)
     fold_layer_scale(fast)
     keep_window_biases(fast, dtype)
@@ -93,7 +93,8 @@ def for_inference(model: M, mode: Mode, device: str | torch.device | None = None
     return fast
 
 
-def _plain_twin(model: M) -> M:
+def plain_twin(model: M) -> M:
+    """A copy that shares the tensors, with any adapters merged."""
     plain = twin(model)
     merge_adapters(plain)
     return plain

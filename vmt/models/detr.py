@@ -86,19 +86,22 @@ class DETR(Model):
 
     def forward(self, pixels: Tensor) -> Objects:
         """Rows and columns of zeros below and right of a picture are padding, and change nothing."""
-        return self._objects(self._decoded(pixels)[-1])
+        return self._objects(self._decoded(*self._padded_tokens(pixels))[-1])
+
+    def unpadded(self, pixels: Tensor) -> Objects:
+        """The same, for pictures of one shape."""
+        return self._objects(self._decoded(*self._tokens(pixels))[-1])
 
     def each_layer(self, pixels: Tensor) -> Objects:
-        """What each layer of the decoder finds, along a first dimension."""
-        return self._objects(torch.stack(self._decoded(pixels)))
+        """What each layer of the decoder finds in pictures of one shape, along a first dimension."""
+        return self._objects(torch.stack(self._decoded(*self._tokens(pixels))))
 
     def _objects(self, x: Tensor) -> Objects:
         with torch.autocast(x.device.type, enabled=False):  # half precision would be off by pixels
             x = self.norm(x)
             return Objects(self.head(x), self.head_for_boxes(x).sigmoid())
 
-    def _decoded(self, pixels: Tensor) -> list[Tensor]:
-        x, about = self._tokens(pixels) if self.training or pixels.shape[0] == 1 else self._padded_tokens(pixels)
+    def _decoded(self, x: Tensor, about: Context) -> list[Tensor]:
         ctx = Context(anchors=self.queries[None], memory=(self.encoder(x, about), about))
         outputs = [x.new_zeros(x.shape[0], *self.queries.shape)]
         for block in self.decoder.blocks:
@@ -106,13 +109,15 @@ class DETR(Model):
         return outputs[1:]
 
     def _tokens(self, pixels: Tensor) -> tuple[Tensor, Context]:
-        planes = self.backbone.feature_map(pixels if self.training or len(pixels) > 1 else _unpadded(pixels[0])[None])
+        planes = self.backbone.feature_map(pixels)
         anchors = extent_sinusoids((planes.shape[2], planes.shape[3]), self.config.width, pixels.device)
         return self.project(planes.flatten(2).mT).float(), Context(anchors=anchors[None])
 
     def _padded_tokens(self, pixels: Tensor) -> tuple[Tensor, Context]:
         """The backbone sees each picture alone, as convolutions would carry the padding in."""
-        alone = [self._tokens(picture[None]) for picture in pixels]
+        if pixels[:, :, -1, -1].any(1).all():
+            return self._tokens(pixels)
+        alone = [self._tokens(_cropped(picture)[None]) for picture in pixels]
         tokens, anchors = (
             [x[0] for x, _ in alone],
             [about.anchors[0] for _, about in alone if about.anchors is not None],
@@ -123,8 +128,8 @@ class DETR(Model):
         )
 
 
-def _unpadded(picture: Tensor) -> Tensor:
-    if picture[:, -1, -1].any() or not picture.any():
+def _cropped(picture: Tensor) -> Tensor:
+    if not picture.any():
         return picture
     used = picture.any(0)
     return picture[:, : used.any(1).nonzero().max() + 1, : used.any(0).nonzero().max() + 1]

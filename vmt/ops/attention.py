@@ -79,7 +79,8 @@ def fused_attention(
         each is not None and each.requires_grad for each in (query, key, value, mask)
     )
     plain = query.is_cpu and query.dtype == torch.bfloat16 and queries * keys <= _FEW_SCORES * (1 if tracked else 3)
-    causal = causal and queries > 1
+    if queries == 1:  # it is the last token, and sees all
+        causal = False
     if causal and (plain or mask is not None or queries != keys):  # torch's flag aligns top-left
         future = additive(causal_visibility(queries, keys, query.device), query.dtype)
         mask, causal = future if mask is None else mask + future, False

@@ -26,10 +26,12 @@ class Windows:
     """(windows, 1, window tokens, window tokens): parts tokens that only the shift brought together."""
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)  # training may reuse a plan that inference made
 def plan_windows(grid: Grid, size: int, shift: int, device: torch.device) -> Windows:
     """Along a side that one window covers, the window shrinks to it and does not shift."""
+    return (_plan if torch.compiler.is_compiling() else _kept_plan)(grid, size, shift, device)  # a trace has no values
+
+
+def _plan(grid: Grid, size: int, shift: int, device: torch.device) -> Windows:
     window = min(size, grid[0]), min(size, grid[1])
     shifts = [shift if side > size else 0 for side in grid]
     padded = -(-grid[0] // window[0]) * window[0], -(-grid[1] // window[1]) * window[1]
@@ -40,4 +42,9 @@ def plan_windows(grid: Grid, size: int, shift: int, device: torch.device) -> Win
     gather = torch.where((row < grid[0]) & (column < grid[1]), row * grid[1] + column, tokens).flatten()
     wrapped = 2 * (down >= padded[0]) + (across >= padded[1])
     bias = (wrapped[:, None, :, None] != wrapped[:, None, None]) * _APART if any(shifts) else None
-    return Windows(window, len(at), padded != grid, gather, gather.argsort()[:tokens], bias)
+    scatter = gather.new_zeros(tokens + 1).scatter(0, gather, torch.arange(len(gather), device=device))
+    return Windows(window, len(at), padded != grid, gather, scatter[:tokens], bias)
+
+
+# Outside inference mode, as training may reuse a plan that inference made.
+_kept_plan = lru_cache(maxsize=64)(torch.inference_mode(False)(_plan))

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.data.batches import Batch, Source
+from vmt.data.splits import Splits
 from vmt.infer.metrics import accuracy, mean_average_precision, mean_recall, multi_hot
 from vmt.models.base import Model
 from vmt.ops.teaching import soft_loss
@@ -95,6 +96,12 @@ class Classification(Objective):
         assert source.names
         write_class_report(out, self.card, logits, labels, source.names.take(indices.tolist()))
         return {}
+
+
+def columns_of(model: Model, splits: Splits) -> list[int] | None:
+    """The model's outputs for the data's classes, if it has others too or in another order."""
+    rows = {class_id: row for row, class_id in enumerate(model.card.label_ids)}
+    return None if model.card.label_ids == splits.train.classes else [rows[each] for each in splits.train.classes]
 
 
 def mixer(mixup: float, cutmix: float) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None:

@@ -11,10 +11,10 @@ from vmt.data.batches import Data
 from vmt.data.pictures import LabelledPictures
 from vmt.data.samples import digits
 from vmt.data.splits import Splits, labelled_splits
-from vmt.models.base import ImageModel, Model
+from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower
 from vmt.nn.stack import Residual
-from vmt.train.classification import Classification
+from vmt.train.classification import Classification, columns_of
 from vmt.train.settings import Settings, power_of_two
 from vmt.train.starting import starting_model
 
@@ -124,12 +124,6 @@ def set_drop_path(model: ImageModel, rate: float) -> None:
     residuals = [module for module in model.modules() if isinstance(module, Residual)]
     for index, residual in enumerate(residuals):
         residual.drop_path = residual.drop_path or rate * (index // 2) / max(len(residuals) // 2 - 1, 1)
-
-
-def columns_of(model: Model, splits: Splits) -> list[int] | None:
-    """The model's outputs for the data's classes, if it has others too or in another order."""
-    rows = {class_id: row for row, class_id in enumerate(model.card.label_ids)}
-    return None if model.card.label_ids == splits.train.classes else [rows[each] for each in splits.train.classes]
 
 
 def classification_task(model: ImageModel, splits: Splits, config: ClassifierSettings) -> tuple[Classification, Data]:

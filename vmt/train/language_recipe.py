@@ -17,7 +17,7 @@ from vmt.data.text_sources import MaskedWindows, TextWindows
 from vmt.models.decoder import Decoder
 from vmt.models.encoder import Encoder
 from vmt.train.text_objectives import LanguageModelling
-from vmt.train.text_recipe import MUON, TextSettings, text_model
+from vmt.train.text_recipe import MUON, TextSettings, teacher_for, text_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +77,6 @@ def language_task(texts: tuple[str, str], config: LanguageSettings) -> tuple[Lan
 
     digests = [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
     facts = dict(zip(("training data", "validation data"), digests, strict=True))
-    return LanguageModelling(model, len(texts[1])), Data(
-        windows(texts[0], True), windows(texts[1], False), config.batch_size, facts
-    )
+    objective = LanguageModelling(model, len(texts[1]))
+    objective.teacher = teacher_for(config)
+    return objective, Data(windows(texts[0], True), windows(texts[1], False), config.batch_size, facts)

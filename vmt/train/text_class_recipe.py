@@ -12,9 +12,9 @@ from vmt.data.splits import Splits
 from vmt.data.text_samples import number_languages
 from vmt.data.text_sources import LabelledTexts
 from vmt.models.encoder import Encoder
-from vmt.train.classification import Classification
+from vmt.train.classification import Classification, columns_of
 from vmt.train.settings import power_of_two
-from vmt.train.text_recipe import MUON, TextSettings, text_model
+from vmt.train.text_recipe import MUON, TextSettings, teacher_for, text_model
 
 
 def read_text_splits(config: TextSettings) -> Splits:
@@ -41,10 +41,16 @@ def suited_defaults(config: TextSettings, splits: Splits) -> dict[str, Any]:
 
 def text_classification_task(splits: Splits, config: TextSettings) -> tuple[Classification, Data]:
     model = text_model(Encoder, config, splits.train.inputs, wrap="both")
-    model.relabel(splits.train.classes, splits.train.names)
+    model.relabel(splits.train.classes, splits.train.names, extend=bool(config.ewc))
     train, val = (
         LabelledTexts(model.processor.encode(each.inputs), each.labels, model.config.pad_id)
         for each in (splits.train, splits.val)
     )
     counts = torch.from_numpy(splits.train.counts())
-    return Classification(model, priors=counts / counts.sum()), splits.as_data(train, val, config.batch_size)
+    objective = Classification(model, priors=counts / counts.sum(), columns=columns_of(model, splits))
+    if teacher := teacher_for(config):
+        order = splits.train.matched_to(teacher.card.label_ids, teacher.card.labels, "the teacher")
+        rows = dict(zip(splits.train.labels[:, 0].tolist(), order.labels[:, 0].tolist(), strict=True))
+        columns = [rows[number] for number in range(len(splits.train.classes))]
+        objective.teacher = lambda ids: teacher(ids)[:, columns]
+    return objective, splits.as_data(train, val, config.batch_size)

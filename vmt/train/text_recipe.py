@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from vmt.base.card import Generation, TextInput
 from vmt.base.errors import VmtError, require
+from vmt.base.hardware import pick_device
 from vmt.data.text import END_ID, train_tokenizer
 from vmt.data.word_vectors import start_from_vectors
+from vmt.hub.loading import load
 from vmt.models.text import TextModel, Writer
+from vmt.passes.shrinking import first_blocks
 from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
 
@@ -28,10 +31,14 @@ class TextSettings(Settings):
     embeddings: Path | None = None
     """Word vectors in GloVe's format, for a new model's embeddings to start from."""
 
+    distill: float = 0.0
+    """Train a student that has this share of --init's blocks, with --init as its teacher; 0 is none."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check(self.vocabulary >= 260, "vocabulary", "at least 260, for the bytes and special tokens")
         require(not (self.init and self.embeddings), "--embeddings cannot go with --init")
+        require(not self.distill or (self.init and not self.lora), "--distill needs --init, and cannot go with --lora")
 
 
 def text_model(kind: type[M], config: TextSettings, texts: Iterable[str], wrap: str, **changes: Any) -> M:
@@ -42,6 +49,8 @@ def text_model(kind: type[M], config: TextSettings, texts: Iterable[str], wrap: 
         raise VmtError(
             f"{config.init or config.model} is of the family {model.config.family!r}, which does not fit here"
         )
+    if config.distill:
+        return first_blocks(model, config.distill)
     if tokenizer:
         require(model.config.vocabulary >= tokenizer.size, "use --vocabulary to set the vocabulary's size")
         model.tokenizer = tokenizer
@@ -50,3 +59,9 @@ def text_model(kind: type[M], config: TextSettings, texts: Iterable[str], wrap: 
         if config.embeddings:
             start_from_vectors(model.tokens.weight, tokenizer, config.embeddings)
     return model
+
+
+def teacher_for(config: TextSettings) -> TextModel | None:
+    if not (config.distill and config.init):
+        return None
+    return cast(TextModel, load(config.init).requires_grad_(False).to(pick_device(config.device)))

@@ -17,7 +17,7 @@ from vmt.data.text_sources import SentencePairs
 from vmt.models.encoder_decoder import EncoderDecoder
 from vmt.train.settings import power_of_two
 from vmt.train.text_objectives import Translation
-from vmt.train.text_recipe import MUON, TextSettings, text_model
+from vmt.train.text_recipe import MUON, TextSettings, teacher_for, text_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,4 +105,6 @@ def translation_task(corpus: Corpus, config: TranslationSettings) -> tuple[Trans
         facts,
         corpus.val.sources if corpus.held_out else None,
     )
-    return Translation(model, config.smoothing, corpus.val, corpus.test), data
+    objective = Translation(model, config.smoothing, corpus.val, corpus.test)
+    objective.teacher = teacher_for(config)
+    return objective, data

@@ -1,0 +1,132 @@
+"""`export`: writing a model for another runtime, and checking what was written."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmt.base.errors import VmtError, choose, require
+from vmt.base.files import PathLike, read_json, write_json
+from vmt.hub.loading import load
+from vmt.hub.to_transformers import write_transformers
+from vmt.infer.optimize import Mode, plain_twin
+from vmt.infer.to_onnx import Graph, run_graph, write_description, write_graph
+from vmt.models.base import ImageModel, Model
+from vmt.models.clip import CLIP
+from vmt.models.decoder import Decoder
+from vmt.models.detr import DETR
+from vmt.models.encoder import Encoder
+from vmt.models.encoder_decoder import EncoderDecoder
+from vmt.passes.linear import is_packed
+
+_RECORD = "export.json"
+_TOLERANCES = {"exact": 1e-4, "balanced": 1e-4, "fastest": 0.15}
+
+
+@dataclass(frozen=True)
+class Export:
+    files: list[str]
+    difference: float
+    """The largest between the written model's outputs and the model's, relative to the largest output."""
+
+
+@torch.no_grad()
+def export(
+    model: PathLike | Model, out: PathLike, format: Literal["onnx", "transformers"] = "onnx", mode: Mode = "exact"
+) -> Export:
+    """Nothing reaches `out` unless it has run, and gave the model's outputs. `fastest` makes ONNX int8."""
+    write = choose("format", format, {"onnx": _as_onnx, "transformers": _as_transformers})
+    tolerance, out = choose("mode", mode, _TOLERANCES), Path(out).expanduser()
+    require(format == "onnx" or mode != "fastest", "transformers' layout has no int8; leave out the mode")
+    earlier = read_json(out / _RECORD)["files"] if (out / _RECORD).is_file() else []
+    model = model if isinstance(model, Model) else load(model)
+    require(not is_packed(model), "export the plain model, not an optimized one")
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".") as place, torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        difference = write(plain_twin(model).cpu().eval(), Path(place), mode == "fastest")
+        advice = "export it as ONNX" if format != "onnx" else "nothing was written"
+        require(
+            difference <= tolerance, f"the exported model is off by {difference:.2g}, above {tolerance:g}; {advice}"
+        )
+        files = sorted(path.name for path in Path(place).iterdir())
+        foreign = [name for name in files if (out / name).exists() and name not in earlier]
+        require(not foreign, f"{out} holds {foreign[:1] and foreign[0]} of something else; choose another folder")
+        write_json(out / _RECORD, {"format": 1, "layout": format, "files": sorted({*files, *earlier})})
+        for name in files:
+            shutil.move(Path(place, name), out / name)
+    for name in set(earlier) - set(files):
+        (out / Path(name).name).unlink(missing_ok=True)
+    write_json(out / _RECORD, {"format": 1, "layout": format, "files": files, "difference": difference})
+    return Export(files, difference)
+
+
+def _graphs(model: Model) -> dict[str, Graph]:
+    def graph(function: str, inputs: str, outputs: str) -> Graph:
+        def call(model: Model, *tensors: Tensor) -> object:
+            return getattr(model, function)(*tensors)
+
+        return Graph(model, call, tuple(inputs.split()), tuple(outputs.split()))
+
+    if isinstance(model, CLIP):
+        return {"image": graph("encode_image", "pixels", "vectors"), "text": graph("encode_text", "ids", "vectors")}
+    if isinstance(model, ImageModel | Encoder):
+        inputs, embed = ("ids", "encode_text") if isinstance(model, Encoder) else ("pixels", "encode_image")
+        return {"model": graph("forward", inputs, "logits") if model.card.labels else graph(embed, inputs, "vectors")}
+    if isinstance(model, DETR):
+        return {"model": graph("unpadded", "pixels", "logits boxes")}
+    if isinstance(model, EncoderDecoder):
+        return {"model": graph("forward", "ids target", "logits")}
+    if type(model) is Decoder:
+        return {"model": graph("forward", "ids", "logits")}
+    raise VmtError(f"a {model.config.family} model cannot be exported")
+
+
+def _inputs(graph: Graph, batch: int) -> tuple[Tensor, ...]:
+    """Smooth noise for pictures, and random tokens of which the first row has fewer."""
+    model = graph.model
+    if graph.inputs == ("pixels",):
+        blotches = F.interpolate(torch.rand(batch, 3, 12, 12), model.processor.image.size, mode="bilinear")
+        return (model.processor.normalize((255 * blotches).byte().permute(0, 2, 3, 1)),)
+    config = model.config.text if isinstance(model, CLIP) else model.config
+    size, most, text = config.vocabulary, config.length, model.card.text  # type: ignore[attr-defined]
+    length = most if isinstance(model, CLIP) else min(most, 5 + 2 * batch)
+    ids = torch.randint(min(4, size - 2), size - 1, (batch, length))
+    ids[0, length // 2 :] = text.pad_id if text else 0
+    if isinstance(model, CLIP):
+        ids[0, length // 2 - 1] = ids[1:, -1] = model.config.text.end_id
+    return (ids, ids[:, 2:].flip(0))[: len(graph.inputs)]
+
+
+def _gap(found: Tensor, expected: Tensor) -> float:
+    if found.shape != expected.shape:
+        return torch.inf
+    return ((found - expected).abs().max() / expected.abs().max().clamp(min=1e-12)).nan_to_num(torch.inf).item()
+
+
+def _as_onnx(model: Model, folder: Path, int8: bool) -> float:
+    gaps = []
+    for name, graph in _graphs(model).items():
+        write_graph(graph, _inputs(graph, 2), folder / f"{name}.onnx", int8)
+        inputs = _inputs(graph, 3)  # of another shape than it was traced with
+        found = run_graph(folder / f"{name}.onnx", dict(zip(graph.inputs, inputs, strict=True)))
+        gaps += map(_gap, found, graph(*inputs))
+    write_description(model, folder)
+    return max(gaps)
+
+
+def _as_transformers(model: Model, folder: Path, int8: bool) -> float:
+    """It is read back as any of that library's checkpoints is, so a setting that the layout lost shows."""
+    write_transformers(model, folder)
+    try:
+        again = _graphs(load(folder))
+    except VmtError as error:
+        cause = str(error).replace(str(folder), "it")
+        raise VmtError(f"transformers' class differs from this model ({cause}); export it as ONNX") from None
+    inputs = {name: (graph, _inputs(graph, 2)) for name, graph in _graphs(model).items()}
+    return max(_gap(again[name](*each)[0], graph(*each)[0]) for name, (graph, each) in inputs.items())

@@ -1,0 +1,151 @@
+"""The flags, data, student and defaults of distillation."""
+
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from vmt.base.console import log
+from vmt.base.errors import VmtError, require
+from vmt.data.augment import Augmenter
+from vmt.data.batches import Data
+from vmt.data.captioned import has_captions, read_captioned
+from vmt.data.labelled import Labelled
+from vmt.data.layouts import find_splits
+from vmt.data.pictures import LabelledPictures, Pictures
+from vmt.data.samples import digits
+from vmt.data.shards import noted_pictures, shards_in
+from vmt.data.splits import Pair, labelled_splits, with_validation
+from vmt.data.strings import Strings
+from vmt.data.walk import walk
+from vmt.hub.loading import load
+from vmt.infer.optimize import optimize, plain_twin
+from vmt.models import create
+from vmt.models.base import ImageModel, Model
+from vmt.models.clip import CLIP, MatcherConfig, image_tower
+from vmt.passes.shrinking import first_blocks, like
+from vmt.train.distillation import Distillation
+from vmt.train.image_recipe import PictureSettings, set_drop_path
+from vmt.train.settings import power_of_two
+from vmt.train.starting import starting_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillSettings(PictureSettings):
+    teacher: str | None = None
+    """A model of pictures, or of pictures and text. Without it, a small random one shows the way."""
+    blocks: float = 0.6
+    """Without --model or --init, the student is this share of the teacher's blocks."""
+    unlabelled: Path | None = None
+    """More pictures to learn from."""
+    mixup: float = 0.0
+
+
+@dataclass(frozen=True)
+class Photos:
+    paths: Strings
+    labelled: Labelled | None = None
+    """The same pictures with the teacher's classes, for its student's accuracy."""
+
+    def take(self, indices: np.ndarray) -> Self:
+        return type(self)(self.paths.take(indices))
+
+    def digest(self) -> str:
+        return self.paths.digest()
+
+
+def read_teacher(config: DistillSettings) -> Model:
+    require(config.teacher or not config.data, "give --teacher: the model to learn from")
+    torch.manual_seed(config.seed)
+    teacher = plain_twin(load(config.teacher)) if config.teacher else create("vit_micro", num_classes=0).eval()
+    advice = "for a model of text, give its own recipe --init TEACHER --distill SHARE"
+    require(isinstance(teacher, ImageModel | CLIP), f"{config.teacher} does not classify or embed pictures; {advice}")
+    return teacher
+
+
+def read_photos(config: DistillSettings, teacher: Model) -> Pair[Photos]:
+    """Data with the teacher's classes is split as its own recipe split it, so that neither saw the held-out part."""
+    if config.data is None:
+        log.info("no --data, so training on the built-in sample: scikit-learn's digits")
+    data = config.data or digits()
+    try:
+        splits = labelled_splits(data, config.val, config.seed)
+        val = splits.val.matched_to(teacher.card.label_ids, teacher.card.labels, "the teacher")
+        pair = Pair(Photos(splits.train.inputs), Photos(val.inputs, val), splits.held_out)
+    except VmtError as error:
+        if teacher.card.labels:
+            log.info(f"using no labels, as {error}")
+        pair = with_validation(Photos(_paths(data)), config.val and Photos(_paths(config.val)), config.seed)
+    if config.unlabelled:
+        held = set(map(_resolved, pair.val.paths))
+        extra = (path for path in _paths(config.unlabelled) if _resolved(path) not in held)
+        pair = Pair(Photos(Strings(chain(pair.train.paths, extra))), pair.val, pair.held_out)
+    log.info(pair.summary())
+    return pair
+
+
+def _resolved(path: str) -> Path:
+    return Path(path).resolve()
+
+
+def _paths(data: Path) -> Strings:
+    shards = shards_in(data)
+    require(shards or data.exists(), f"{data} does not exist")
+    if shards:
+        paths = Strings(path for path, _ in noted_pictures(shards, "label"))
+    elif data.is_dir():
+        paths = Strings(walk(data))
+    else:
+        paths = read_captioned(data).paths if has_captions(data) else find_splits(data)["train"].inputs
+    require(len(paths), f"{data} holds no pictures")
+    return paths
+
+
+def suited_defaults(config: DistillSettings, photos: Pair[Photos]) -> dict[str, Any]:
+    count = len(photos.train.paths)
+    size = {"batch_size": power_of_two(count**0.5, 16, 1024), "epochs": int(np.clip(round(160 / count**0.5), 4, 20))}
+    if config.model:
+        return size | {"epochs": int(np.clip(round(3000 / count**0.45), 30, 150)), "lr": 2e-3}
+    return size
+
+
+def student_for(config: DistillSettings, teacher: Model) -> Model:
+    """It has the teacher's labels and preprocessing, or its text tower, so that it can stand in for it."""
+    student = first_blocks(teacher, config.blocks) if not (config.model or config.init) else _around(config, teacher)
+    if config.image_size:
+        student.describe(image=student.processor.image.at(config.image_size))
+    if isinstance(student, CLIP):
+        for name, weight in student.named_parameters():
+            weight.requires_grad &= name.startswith("image")
+    set_drop_path(image_tower(student), config.drop_path)
+    before, after = (sum(each.numel() for each in image_tower(it).parameters()) for it in (teacher, student))
+    log.info(f"the student's image tower has {after / 1e6:.1f} M weights, {after / before:.0%} of the teacher's")
+    return student
+
+
+def _around(config: DistillSettings, teacher: Model) -> Model:
+    tower = image_tower(starting_model(config))
+    tower.relabel(teacher.card.label_ids, teacher.card.labels, teacher.card.multi_label)
+    if not config.init:
+        tower.describe(image=teacher.card.image)
+    if teacher.card.labels:
+        return tower
+    sides = {"image": tower.config, "embedding_width": teacher.embedding_width, "project_images": True}
+    whole = teacher.config if isinstance(teacher, CLIP) else MatcherConfig()
+    student = like(teacher, whole.but(**sides), leave="image")
+    student.image, student.source = tower, tower.source
+    student.describe(image=tower.card.image)
+    return student
+
+
+def distillation_task(
+    student: Model, teacher: Model, photos: Pair[Photos], config: DistillSettings
+) -> tuple[Distillation, Data]:
+    processor, labelled = student.processor, photos.val.labelled
+    train = Pictures(photos.train.paths, processor, Augmenter(config), start_size=config.start_size)
+    val = LabelledPictures(labelled, processor) if labelled else Pictures(photos.val.paths, processor)
+    fast = optimize(teacher.part_for("image"), device=config.device)
+    return Distillation(student, fast, config.mixup), photos.as_data(train, val, config.batch_size)
