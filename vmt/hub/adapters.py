@@ -1,6 +1,7 @@
 """Adapter folders hold only the weights that differ from those of a base, which the card names."""
 
 import hashlib
+from collections import Counter
 
 import torch
 from torch import Tensor
@@ -30,7 +31,8 @@ def without_base(tensors: Tensors, base: Tensors) -> tuple[Tensors, str]:
 
 def with_base(stored: Tensors, base: Tensors, digest: str, if_changed: str) -> Tensors:
     links = [name.split(_FROM) for name in sorted(stored) if _FROM in name]
-    shared = {ours: base.get(theirs, torch.empty(0)) for ours, theirs in links}
+    uses = Counter(theirs for _, theirs in links)  # tensors that only happen to be equal must not become one
+    shared = {ours: base.get(theirs, torch.empty(0)).to("cpu", copy=uses[theirs] > 1) for ours, theirs in links}
     require(_digest(list(shared.values())) == digest, if_changed)
     return {name: tensor for name, tensor in stored.items() if _FROM not in name} | shared
 

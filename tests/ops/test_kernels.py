@@ -1,0 +1,61 @@
+"""Each fast route beside its plain twin."""
+
+import pytest
+import torch
+
+from tests.helpers import gap, python
+from vmt.ops.attention import fused_attention, plain_attention, unshifted_attention
+from vmt.ops.int8 import to_bytes, zero_point
+
+WINDOW_KERNEL = """
+import os, sys, torch
+os.environ["TRITON_INTERPRET"] = str(int(sys.argv[1] == "cpu"))
+from vmt.ops.attention import plain_attention
+from vmt.ops.window_kernel import window_attention
+torch.manual_seed(0)
+for pictures, period, heads, tokens, width, shared in ((9, 2, 2, 49, 32, False), (3, 1, 3, 6, 10, True)):
+    every = torch.randn(pictures * period, tokens, 3 * heads, width, device=sys.argv[1], requires_grad=True)
+    table = torch.randn(period, 1 if shared else heads, tokens, tokens, device=sys.argv[1], requires_grad=True)
+    bias = table - 100 * (torch.rand_like(table) < 0.3)
+    slope, found = torch.randn(pictures * period, heads, tokens, width, device=sys.argv[1]), []
+    for attend in (window_attention, plain_attention):
+        mixed = attend(*every.transpose(1, 2).chunk(3, 1), bias, 0.2)
+        found.append([mixed, *torch.autograd.grad(mixed, (every, table), slope, retain_graph=True)])
+    for ours, plain in zip(*found):
+        print(((ours - plain).abs().max() / plain.abs().max()).item())
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_window_kernel_gives_plain_attentions_output_and_gradients(device):
+    pytest.importorskip("triton")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no cuda")
+    gaps = list(map(float, python(WINDOW_KERNEL, device).split()))
+    assert len(gaps) == 6
+    assert all(each < 1e-4 for each in gaps)
+
+
+@pytest.mark.parametrize("mask", [None, (2, 3, 7, 9), (4, 1, 1, 9), (7, 9)])
+def test_unshifted_attention_is_plain_attention(mask):
+    query, key, value = torch.randn(4, 3, 7, 8), torch.randn(4, 3, 9, 8), torch.randn(4, 3, 9, 8)
+    mask = mask and torch.randn(mask)
+    assert gap(unshifted_attention(query, key, value, mask, 0.3), plain_attention(query, key, value, mask, 0.3)) < 1e-5
+
+
+@pytest.mark.parametrize("shift", [-300, -60, 60, 300])
+def test_scores_out_of_range_take_the_usual_route(shift):
+    heads, mask = torch.randn(3, 2, 2, 5, 8).bfloat16(), torch.zeros(2, 1, 5, 5).bfloat16()
+    mask[1, 0, 2] = shift
+    assert unshifted_attention(*heads, mask, 0.3) is None
+    assert torch.equal(fused_attention(*heads, mask, 0.3), plain_attention(*heads, mask, 0.3))
+
+
+@pytest.mark.parametrize("floor", [None, -0.28])
+def test_bytes_are_within_half_a_step_of_any_token(floor):
+    x = torch.randn(60, 33) * torch.logspace(-8, 8, 60)[:, None]
+    x[0], x[1] = 0, -x[30].abs()
+    x = x.clamp(min=floor) if floor else x
+    whole, scales = to_bytes(x.clone(), floor)
+    assert ((whole.float() - zero_point(floor) - x / scales).abs() < 0.501).all()
+    assert (scales <= x.abs().amax(1, keepdim=True) / 126 + 0.012).all()
