@@ -52,7 +52,20 @@ def main(what: str, flowers: Path, out: Path, *more: Path) -> None:
     show("distilled", out / "student/best", val)
     # Alone, it starts from the same blocks of the untuned model, and has the same optimizer and epochs.
     vmt.save(first_blocks(vmt.load(MODELS["vit"]), 0.6), out / "blocks")
-    alike = "--optimizer muon --lr 3e-4 --layer-decay 1 --epochs 8 --drop-path 0 --crop-scale 0.25".split()
+    alike = [
+        "--optimizer",
+        "muon",
+        "--lr",
+        "3e-4",
+        "--layer-decay",
+        "1",
+        "--epochs",
+        "8",
+        "--drop-path",
+        "0",
+        "--crop-scale",
+        "0.25",
+    ]
     return show("alone", tune(flowers, out / "blocks", out / "alone", *alike), val)
 
 

@@ -1,15 +1,16 @@
-"""Whole commands, start-up included.
+"""Searching and indexing by command, start-up included.
 
 python -m benchmarks.commands PHOTO
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from benchmarks import start_up
 from benchmarks.timing import hardware, race
 
 CLIP = "timm/vit_base_patch32_clip_224.openai"
@@ -23,8 +24,7 @@ print((torch.ones(1000, 512) @ query[0]).topk(10).indices)
 
 
 def python(*arguments: object) -> Callable[[], object]:
-    command, offline = [sys.executable, *map(str, arguments)], os.environ | {"HF_HUB_OFFLINE": "1"}
-    return lambda: subprocess.run(command, check=True, capture_output=True, env=offline)
+    return partial(start_up.python, *arguments)
 
 
 def main(photo: str) -> None:
@@ -41,9 +41,6 @@ def main(photo: str) -> None:
         jobs = {
             "an open_clip script": python("-c", OPEN_CLIP_SEARCH),
             "vmt search": python("-m", "vmt", "search", "a dog in the snow", *at),
-            "vmt classify, one photo": python("-m", "vmt", "classify", photo),
-            "import torch": python("-c", "import torch"),
-            "vmt --help": python("-m", "vmt", "--help"),
         }
         race("from a cold process", 0, "", jobs)
         for folder in photos.iterdir():

@@ -11,6 +11,7 @@ from tests.helpers import tiny_clip, write_classes
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["VMT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     os.environ.pop("VMT_DEBUG", None)
 
 

@@ -4,11 +4,15 @@ import importlib
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import vmt
 from tests.helpers import history, noise, scrambled, tiny_clip
 from vmt.base.card import Generation
 from vmt.infer.generation import generate
+from vmt.train.classification import Classification
+from vmt.train.optimizers import make_optimizer
+from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper
 
 PRESENT = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -27,9 +31,14 @@ pytestmark = pytest.mark.parametrize(
         ("translation", "--set width=32 depth=1"),
         ("language_model", "--set width=32 depth=1"),
         ("text_classification", ""),
+        ("detr_coco", ""),
+        ("captioning", ""),
+        ("distill", ""),
     ],
 )
 def test_each_recipe_trains_its_sample_and_resumes(recipe, flags, device, tmp_path, monkeypatch):
+    if recipe == "detr_coco":
+        pytest.importorskip("albumentations")
     main, take = importlib.import_module(f"recipes.{recipe}").main, Stepper.take
     arguments = f"--out {tmp_path} --device {device} --epochs 1 --save-every 5 {flags}".split()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -41,6 +50,26 @@ def test_each_recipe_trains_its_sample_and_resumes(recipe, flags, device, tmp_pa
     assert [line["resumed_from"] for line in lines if "resumed_from" in line] == [10]
     assert losses[-1] < losses[0]
     assert vmt.load(tmp_path / "best").device.type == "cpu"
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+@pytest.mark.parametrize("preset", ["vit_micro", "swin_micro"])
+def test_a_step_never_waits_for_the_device(preset, optimizer, device):
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            assert not operation.__name__.startswith(("_local_scalar_dense", "nonzero", "masked_select", "equal"))
+            return operation(*arguments, **options or {})
+
+    model, settings = vmt.create(preset), Settings(device=device, optimizer=optimizer, average=0.9)
+    stepper = Stepper(Classification(model), make_optimizer(model, settings), settings, 10)
+    batch = {
+        "pixels": torch.zeros(4, 32, 32, 3, device=device).byte(),
+        "labels": torch.ones(4, 1, device=device).long(),
+    }
+    stepper.take(batch)
+    with Watch():
+        metrics = stepper.take(batch)
+    assert metrics["grad_norm"] > 0
 
 
 def test_compiled_blocks_give_the_same_gradients(device):

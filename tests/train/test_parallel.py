@@ -16,6 +16,7 @@ import torch
 import vmt
 from tests.helpers import ROOT, history, write_classes
 from tests.train.in_parallel import run
+from vmt.data.samples import shapes
 
 WAYS = {"ddp": "", "fsdp": "--parallel fsdp", "tensor": "--tensor-parallel 2"}
 # With a larger epsilon, Adam does not blow the rounding of a gradient that should be zero up to a whole step.
@@ -50,6 +51,9 @@ def runs(tmp_path_factory):
         for language, word in (("en", "one "), ("de", "eins ")):
             lines = (f"{word * (1 + number % 9)}{split}{number}\n" for number in range(count))
             (folder / f"{split}.{language}").write_text("".join(lines))
+    (folder / "boxes").mkdir()
+    for path in [*sorted(shapes().iterdir())[:44], shapes() / "classes.txt"]:
+        shutil.copy(path, folder / "boxes")
     pictures = f"--data {folder}/d --batch-size 7 --drop-path 0 --randaugment 0"
     captions = f"--data {folder}/train.csv --val {folder}/val.csv --batch-size 7 --model clip_micro"
     tasks = {
@@ -57,9 +61,12 @@ def runs(tmp_path_factory):
         "swin": ("swin_imagenet", f"{pictures} --model swin_micro --optimizer adamw --checkpointing"),
         "clip": ("clip_contrastive", f"{captions} --set image.depth=1 --accumulate 2"),
         "one each": ("vit_imagenet", f"{pictures} --model vit_micro --set depth=1 --batch-size 2 --epochs 1"),
+        "detr": ("detr_coco", f"--data {folder}/boxes --batch-size 7 --model detr_micro --image-size 32"),
+        "captioning": ("captioning", f"{captions} --model flamingo_micro --beams 1 --set cross_dropout=0 length=16"),
         "translation": (
             "translation",
-            f"--data {folder} --batch-size 100 --dropout 0 --beams 1 --set width=32 depth=1 positions=relative length=24",
+            f"--data {folder} --batch-size 100 --dropout 0 --beams 1 "
+            "--set width=32 depth=1 positions=relative length=24",
         ),
     }
 
@@ -91,7 +98,7 @@ def assert_same_run(ours, alone):
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("task", ["vit", "swin", "clip", "translation", "one_each"])
+@pytest.mark.parametrize("task", ["vit", "swin", "clip", "translation", "detr", "captioning", "one_each"])
 def test_two_processes_train_and_evaluate_as_one(task, way, runs):
     assert_same_run(runs / task / way, runs / task / "alone")
 

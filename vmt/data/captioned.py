@@ -1,6 +1,6 @@
 """Pictures with captions: a table, COCO's JSON, or a .txt file beside each picture."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -71,6 +71,7 @@ def has_captions(data: Path) -> bool:
 
 def read_captioned(data: Path) -> Captioned:
     """An empty caption is reported and left out."""
+    read: Callable[[Path], Iterator[Row]]
     read = _sidecar_rows if data.is_dir() else _coco_rows if data.suffix.lower() == ".json" else _table_rows
     if has_notes(shards := shards_in(data), "caption") or (shards and not data.is_dir()):
         read = _shard_rows

@@ -88,10 +88,10 @@ def _decode(file: BinaryIO, at_least: int | None) -> Image.Image:
     if at_least:
         image.draft(None, (at_least, at_least))
     image.load()
-    decoded, image = image.size, _as_shown(image)
+    decoded, shown = image.size, _as_shown(image)
     if decoded != whole:
-        image.info["whole_size"] = whole if image.size == decoded else whole[::-1]
-    return image
+        shown.info["whole_size"] = whole if shown.size == decoded else whole[::-1]
+    return shown
 
 
 def _as_shown(image: Image.Image) -> Image.Image:

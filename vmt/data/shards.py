@@ -36,7 +36,7 @@ def shards_in(data: Path) -> list[Path]:
 
 def has_notes(shards: list[Path], kind: str) -> bool:
     """Whether the first samples have a `label` or a `caption`."""
-    first = next((samples for shard in shards if (samples := _listing(shard)["samples"])), [])
+    first: list[dict[str, Any]] = next((samples for shard in shards if (samples := _listing(shard)["samples"])), [])
     return any(kind in sample for sample in first)
 
 

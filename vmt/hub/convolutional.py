@@ -63,6 +63,6 @@ def convert_detr(checkpoint: Checkpoint) -> Conversion:
     expect(prepare, checkpoint, do_resize=True, do_normalize=True, resample=2)
     size = prepare["size"]
     shorter, longer = (size["shortest_edge"], size["longest_edge"]) if isinstance(size, dict) else (size, None)
-    colours = {name: tuple(prepare.get(f"image_{name}", usual)) for name, usual in IMAGENET_COLOURS.items()}
-    image = ImageInput(**colours).whole(shorter, longer or prepare.get("max_size"))
+    mean, std = (tuple(prepare.get(f"image_{name}", usual)) for name, usual in IMAGENET_COLOURS.items())
+    image = ImageInput(mean=mean, std=std).whole(shorter, longer or prepare.get("max_size"))
     return Conversion(config, tensors, image, labels(settings, config.num_classes))

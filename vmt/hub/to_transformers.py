@@ -18,10 +18,12 @@ from vmt.hub.rules import Rule, revert
 from vmt.hub.transformers_settings import FILTERS, Settings
 from vmt.hub.weights import Tensors
 from vmt.models.base import Model
+from vmt.models.vit import ViT
 from vmt.nn.context import Context
 from vmt.nn.layers import Layers
-from vmt.nn.positions import Sinusoidal
+from vmt.nn.positions import Learned, Sinusoidal
 from vmt.nn.stack import Stack
+from vmt.passes.shrinking import like
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Layout:
 
 
 def write_transformers(model: Model, folder: Path) -> None:
+    model = _at_its_input_size(model)
     family = model.config.family
     require(family in _LAYOUTS, f"transformers has no class for a {family} model; export it as ONNX")
     tensors = dict(model.state_dict()) | _position_tables(model)
@@ -58,6 +61,19 @@ def write_transformers(model: Model, folder: Path) -> None:
         write_json(folder / "tokenizer_config.json", names | {"pad_token": pad, "model_max_length": card.text.length})
 
 
+def _at_its_input_size(model: Model) -> Model:
+    """Their ViTs take only the size of their position table, where ours may have been tuned at another."""
+    tower = next((each for each in model.towers if isinstance(each, ViT)), None)
+    if tower is None or model.processor.image.size == _sides(tower.config):
+        return model
+    size = model.processor.image.size
+    resized = like(model, model.config.but(**{"image_size" if tower is model else "image.image_size": size}))
+    for old, new in zip(model.modules(), resized.modules(), strict=True):
+        if isinstance(old, Learned) and isinstance(new, Learned) and new.grid:
+            new.table.data = old(torch.zeros_like(new.table)[None], Context(grid=new.grid))[0][0]
+    return resized
+
+
 def _position_tables(model: Model) -> Tensors:
     """Sinusoids, as the learned tables that they equal at the model's own size."""
     tables = {}
@@ -65,15 +81,20 @@ def _position_tables(model: Model) -> Tensors:
         config: Any = tower.config
         for name, stack in model.named_modules():
             if isinstance(stack, Stack) and isinstance(stack.positions, Sinusoidal) and stack in tower.children():
-                grid = model.card.image and tower.card.image and _grid(model.card.image.size, config.patch_size)
+                grid = _grid(config) if tower.card.image else None
                 rows = grid[0] * grid[1] + stack.positions.prefix if grid else config.length
                 table, _ = stack.positions(torch.zeros(1, rows, config.width), Context(grid=grid))
                 tables[f"{name}.positions.table"] = table[0]
     return tables
 
 
-def _grid(size: tuple[int, int], patch: int) -> tuple[int, int]:
-    return size[0] // patch, size[1] // patch
+def _sides(config: Any) -> tuple[int, int]:
+    return (config.image_size,) * 2 if isinstance(config.image_size, int) else config.image_size
+
+
+def _grid(config: Any) -> tuple[int, int]:
+    height, width = _sides(config)
+    return height // config.patch_size, width // config.patch_size
 
 
 def _only(rules: list[Rule], wanted: Callable[[str], object]) -> list[Rule]:
@@ -108,9 +129,8 @@ def _layers(layers: Layers, positions: tuple[str, ...] = ("sinusoidal", "learned
 
 
 def _patched(config: Any) -> Settings:
-    side = config.image_size
-    side = side if isinstance(side, int) else side[0] if side[0] == side[1] else list(side)
-    return {"image_size": side, "patch_size": config.patch_size}
+    height, width = _sides(config)
+    return {"image_size": height if height == width else [height, width], "patch_size": config.patch_size}
 
 
 def _vit(config: Any, tensors: Tensors) -> Layout:

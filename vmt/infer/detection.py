@@ -29,7 +29,8 @@ def coco_scores(truth: Boxed, found: Mapping[int, tuple[Size, Tensor]]) -> dict[
         left, top, right, bottom = (box * np.tile(size, 2)).tolist()
         return {"image_id": picture, "category_id": int(label), "bbox": [left, top, right - left, bottom - top]}
 
-    wanted, given = [], []
+    wanted: list[dict[str, object]] = []
+    given = []
     for picture, (size, rows) in found.items():
         for row in truth.of(picture):
             extent = {"iscrowd": int(row[CROWD]), "area": row[AREA] * size[0] * size[1], "id": len(wanted) + 1}

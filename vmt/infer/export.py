@@ -110,7 +110,7 @@ def _gap(found: Tensor, expected: Tensor) -> float:
 
 
 def _as_onnx(model: Model, folder: Path, int8: bool) -> float:
-    gaps = []
+    gaps: list[float] = []
     for name, graph in _graphs(model).items():
         write_graph(graph, _inputs(graph, 2), folder / f"{name}.onnx", int8)
         inputs = _inputs(graph, 3)  # of another shape than it was traced with

@@ -29,7 +29,7 @@ class InferenceConvolution(nn.Module):
             y = y if shortcut is None else y.add_(shortcut)
             return y.relu_() if self.relu else y
         layer = self.weight, self.bias, self.padding, self.stride, [1, 1], 1
-        activation = "relu" if self.relu else "none", [], ""
+        activation: tuple[str, list[float], str] = "relu" if self.relu else "none", [], ""
         if shortcut is None:
             return torch.ops.mkldnn._convolution_pointwise.default(x, *layer, *activation)
         # Into the shortcut itself, which nothing reads afterwards.

@@ -48,7 +48,7 @@ class MergingStack(Stack):
         for number, block in enumerate(self.blocks):
             if number in merging:
                 count = int(self.share * (x.shape[1] - prefix))
-                x, sizes, went = merge_alike(x, block.attention.norm(x), sizes, count, prefix)
+                x, sizes, went = merge_alike(x, block.get_submodule("attention.norm")(x), sizes, count, prefix)
                 places = went.gather(1, places)
                 # A token draws as much attention as its patches would have.
                 inner = inner.but(bias=sizes.log()[:, None, None])

@@ -41,7 +41,8 @@ class Captioning(TokenPrediction):
         return {"loss": total / count, "score": -total / count}
 
     def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
-        data, writer, seen = cast(DescribedPictures, source).data, cast(Flamingo, model), {}
+        data, writer = cast(DescribedPictures, source).data, cast(Flamingo, model)
+        seen: dict[int, Tensor] = {}
         for batch in batches:
             seen |= dict(zip(batch["index"].tolist(), self.seen(writer, batch), strict=True))
             if len(seen) >= _MOST_REPORTED:

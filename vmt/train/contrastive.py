@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -77,7 +78,7 @@ class Contrastive(Objective):
 
         def replay(number: int) -> Tensor:
             pairs = zip(embed(early[number], number), held[number], strict=True)
-            return sum((new * old.grad).sum() for new, old in pairs)  # type: ignore[return-value]
+            return torch.stack([(new * cast(Tensor, old.grad)).sum() for new, old in pairs]).sum()
 
         with torch.no_grad():
             found = [team.run(partial(embed, part, number), last=False) for number, part in enumerate(early)]

@@ -22,12 +22,13 @@ from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
 
 _COCO_SCALE = 50_000
+_BACKBONES = {"detr_r50": "timm/resnet50.a1_in1k", "detr_swin_t": "microsoft/swin-tiny-patch4-window7-224"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class DetectionSettings(Augmentation, Settings):
-    backbone: str | None = "timm/resnet50.a1_in1k"
-    """For a new model: a pretrained ResNet or Swin."""
+    backbone: str | None = None
+    """For a new model: a pretrained ResNet or Swin. By default, that which the preset is named after."""
     backbone_rate: float = 0.1
     """The backbone's learning rate over --lr; 0 freezes it."""
     head_rate: float = 1.0
@@ -75,7 +76,7 @@ def suited_defaults(config: DetectionSettings, splits: Pair[Boxed]) -> dict[str,
         epochs = int(np.clip(round(300 / count**0.5), 5, 50))
         return {"batch_size": 8, "epochs": epochs, "head_rate": 30.0, "warmup": 0.05, "image_size": side}
     if config.data is None:
-        small = {"model": "detr_micro", "backbone": None, "backbone_rate": 1.0, "batch_size": 16, "epochs": 12}
+        small = {"model": "detr_micro", "backbone_rate": 1.0, "batch_size": 16, "epochs": 12}
         return small | {"optimizer": "muon", "lr": 3e-3, "clip": 1.0, "warmup": 0.05, "crop_scale": 0.8}
     if count < _COCO_SCALE:
         log.warning("a new DETR needs tens of thousands of pictures; with fewer, use --init facebook/detr-resnet-50")
@@ -83,7 +84,9 @@ def suited_defaults(config: DetectionSettings, splits: Pair[Boxed]) -> dict[str,
 
 
 def detector_for(config: DetectionSettings, splits: Pair[Boxed]) -> DETR:
-    backbone = image_tower(load(config.backbone)) if config.backbone and not config.init else None
+    require(not (config.backbone and config.init), "--backbone is for a new model, so it cannot go with --init")
+    name = None if config.init else config.backbone or _BACKBONES.get(config.model)
+    backbone = image_tower(load(name)) if name else None
     model = starting_model(config, **({"backbone": backbone.config} if backbone else {}))
     if not isinstance(model, DETR):
         raise VmtError(f"{config.init or config.model} is not a detector")

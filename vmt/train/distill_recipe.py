@@ -78,7 +78,7 @@ def read_photos(config: DistillSettings, teacher: Model) -> Pair[Photos]:
     except VmtError as error:
         if teacher.card.labels:
             log.info(f"using no labels, as {error}")
-        pair = with_validation(Photos(_paths(data)), config.val and Photos(_paths(config.val)), config.seed)
+        pair = with_validation(Photos(_paths(data)), Photos(_paths(config.val)) if config.val else None, config.seed)
     if config.unlabelled:
         held = set(map(_resolved, pair.val.paths))
         extra = (path for path in _paths(config.unlabelled) if _resolved(path) not in held)

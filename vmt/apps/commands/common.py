@@ -45,7 +45,7 @@ def print_results(
     json: bool,
     line: Callable[[Any], dict[str, object]],
     columns: dict[str, int],
-    rows: Callable[[Any], list[tuple[str, ...]]],
+    rows: Callable[[Any], Sequence[Sequence[str]]],
     key: str = "path",
 ) -> int:
     """Print each result's JSON `line`, or its `rows` in columns of these widths. Gives the exit status."""

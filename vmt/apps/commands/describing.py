@@ -28,7 +28,7 @@ def detect(paths: list[str], /, flags: ModelFlags, threshold: float = 0.7, draw:
     def line(result: "Detection") -> dict[str, object]:
         return {"objects": [{"label": each.label, "score": each.score, "box": each.box} for each in result.objects]}
 
-    def rows(result: "Detection") -> list[tuple[str, ...]]:
+    def rows(result: "Detection") -> list[tuple[str, str, str]]:
         cells = [(f"{it.score:7.2%}", it.label, " ".join(f"{at:5.0f}" for at in it.box)) for it in result.objects]
         return cells or [("", "nothing", "")]
 

@@ -100,7 +100,7 @@ def _print_labels(results: Iterable["Result"], json: bool, key: str = "path") ->
 
 
 def evaluate(data: Path, /, flags: ModelFlags, labels: str | None = None, templates: list[str] | None = None) -> int:
-    """Score a model: accuracy on classes (zero-shot, if it has a text tower), recall or BLEU on captions, or mAP on boxes.
+    """Score a model: accuracy (zero-shot, if it has a text tower), recall or BLEU on captions, or mAP on boxes.
 
     Args:
         data: Class folders, a label table, captions or boxes. Where it has splits, the validation split is used.
