@@ -12,12 +12,14 @@ from PIL import Image
 import vmt
 from recipes import swin_imagenet, vit_imagenet
 from tests.helpers import ROOT, gap, history, scrambled, write_classes
+from vmt.base.files import read_json, write_json
 from vmt.data.splits import labelled_splits
 from vmt.train.classification import Classification
 from vmt.train.fit import fit
 from vmt.train.image_recipe import ClassifierSettings, classification_task, classifier_for, suited_defaults
 from vmt.train.optimizers import make_optimizer, rate_share
 from vmt.train.settings import parse
+from vmt.train.stepper import Stepper
 
 
 def flags(data, out, more=""):
@@ -245,3 +247,22 @@ def test_24_layers_train_as_well_as_12(tmp_path):
         return sum(line["loss"] for line in lines[-3:]) / 3
 
     assert final_loss(24) < 1.1 * final_loss(12) < 2
+
+
+def test_a_run_and_a_model_folder_of_format_1_go_on(colours, tmp_path, monkeypatch):
+    vit_imagenet.main(flags(colours, tmp_path / "calm", "--epochs 2"))
+    out, take = tmp_path / "old", Stepper.take
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Stepper, "take", lambda self, batch: take(self, batch) if self.step < 7 else 1 / 0)
+        vit_imagenet.main(flags(colours, out, "--epochs 2"))
+    expected, run, card = vmt.load(out / "last").card, read_json(out / "run.json"), read_json(out / "last/card.json")
+    state = torch.load(out / "resume.pt")
+    for name in ("parallel", "tensor_parallel", "lora", "importance", "ewc"):
+        del run["settings"][name]
+    del card["base"], card["merged_share"], card["image"]["longest"], state["shards"]
+    write_json(out / "run.json", run | {"format": 1})
+    write_json(out / "last/card.json", card | {"format": 1})
+    torch.save(state, out / "resume.pt")
+    assert vmt.load(out / "last").card == expected
+    vit_imagenet.main(flags(colours, out, "--epochs 2"))
+    assert weights(out) == weights(tmp_path / "calm")
