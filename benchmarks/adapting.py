@@ -17,7 +17,7 @@ from vmt.base.console import run_program
 from vmt.data.labelled import Labelled
 from vmt.data.splits import labelled_splits
 from vmt.data.walk import subfolders, walk
-from vmt.passes.shrinking import first_blocks
+from vmt.train.distill_recipe import narrowed
 
 
 def tune(data: Path, init: object, out: Path, *flags: object) -> Path:
@@ -50,23 +50,11 @@ def main(what: str, flowers: Path, out: Path, *more: Path) -> None:
         return show("LoRA, rank 4", tune(flowers, MODELS["vit"], out / "lora", "--lora", 4), val)
     distill.main(["--data", str(flowers), "--teacher", str(teacher), "--out", str(out / "student")])
     show("distilled", out / "student/best", val)
-    # Alone, it starts from the same blocks of the untuned model, and has the same optimizer and epochs.
-    vmt.save(first_blocks(vmt.load(MODELS["vit"]), 0.6), out / "blocks")
-    alike = [
-        "--optimizer",
-        "muon",
-        "--lr",
-        "3e-4",
-        "--layer-decay",
-        "1",
-        "--epochs",
-        "8",
-        "--drop-path",
-        "0",
-        "--crop-scale",
-        "0.25",
-    ]
-    return show("alone", tune(flowers, out / "blocks", out / "alone", *alike), val)
+    # Alone, it is narrowed in the same way from the untuned model, and has the same optimizer and epochs.
+    vmt.save(narrowed(vmt.load(MODELS["vit"]), 0.6, labelled_splits(flowers, None, 0).train.inputs), out / "narrow")
+    alike = ["--optimizer=muon", "--lr=2e-4", "--layer-decay=1", "--epochs=8", "--drop-path=0", "--crop-scale=0.25"]
+    show("alone", tune(flowers, out / "narrow", out / "alone", *alike), val)
+    return show("alone, last/", out / "alone/last", val)
 
 
 def forgetting(flowers: Path, imagenette: Path, out: Path, second: Labelled) -> None:
@@ -78,9 +66,9 @@ def forgetting(flowers: Path, imagenette: Path, out: Path, second: Labelled) -> 
     first = labelled_splits(imagenette, None, 0).val
     start = tune(out / "first.csv", MODELS["vit"], out / "first", "--image-size", 128, "--epochs", 2, "--importance")
     show("after the first task", start, first)
-    for name, strength in (("plain", 1e-12), ("ewc", 0.01)):  # either way, the old classes stay in the head
+    for name, strength in (("plain", 1e-12), ("ewc", 10)):  # either way, the old classes stay in the head
         model = tune(flowers, start, out / name, "--lr", 3e-4, "--layer-decay", 1, "--epochs", 4, "--ewc", strength)
-        show(f"then {name}", model, first, second)
+        show(f"then {name}, last/", model.with_name("last"), first, second)
 
 
 if __name__ == "__main__":

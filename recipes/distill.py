@@ -26,12 +26,12 @@ class Config(DistillSettings):
     """
 
     model: str = ""
-    """A preset for the student. By default it is the teacher's first blocks, which need far less data."""
+    """A preset for the student. By default it is the teacher made narrower, which needs far less data."""
     optimizer: Literal["adamw", "muon"] = "muon"
-    lr: float = 3e-4
+    lr: float = 1e-4
     betas: tuple[float, float] = (0.9, 0.95)
     weight_decay: float = 0.01
-    crop_scale: float = 0.25
+    crop_scale: float = 0.4
     mixup: float = 0.4
 
 
@@ -41,7 +41,7 @@ def main(arguments: list[str] | None = None) -> None:
     photos = read_photos(config, teacher)
     config = parse(Config, arguments, **suited_defaults(config, photos))
 
-    student = student_for(config, teacher)
+    student = student_for(config, teacher, photos)
     objective, data = distillation_task(student, teacher, photos, config)
     fit(objective, data, make_optimizer(student, config), config)
 

@@ -5,10 +5,12 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.nn.utils import parameters_to_vector
 
 import vmt
 from recipes import clip_contrastive, distill, language_model, text_classification, vit_imagenet
 from tests.helpers import gap, history, noise, scrambled, tiny_clip, write_classes
+from vmt.passes.shrinking import fewer_units
 from vmt.train.classification import Classification
 from vmt.train.memory import saved_bytes
 from vmt.train.optimizers import make_optimizer
@@ -99,10 +101,10 @@ def test_ewc_holds_what_mattered_and_keeps_the_old_classes(tmp_path):
         assert [line["val_top1"] for line in history(tmp_path / name) if "val_top1" in line][-1] == 1
         return gap(model(pixels)[:, :2].diff(), old(pixels).diff())
 
-    assert drift("held", 1) < drift("free", 1e-12) / 2
+    assert drift("held", 100) < drift("free", 1e-12) / 2
 
 
-@pytest.mark.parametrize("student", ["", "--model swin_micro --lr 2e-3"])
+@pytest.mark.parametrize("student", ["--size 0.75", "--model swin_micro --lr 2e-3"])
 def test_a_student_learns_from_unlabelled_pictures(student, colour_run, colours, tmp_path):
     for number, path in enumerate(colours.glob("*/*")):
         shutil.copy(path, tmp_path / f"{number}.png")
@@ -111,12 +113,14 @@ def test_a_student_learns_from_unlabelled_pictures(student, colour_run, colours,
     assert all(f"/{each.labels[0].label}/" in each.path for each in results)
 
 
-@pytest.mark.parametrize("student", ["--blocks 0.5", "--model vit_micro --set width=32 depth=1"])
+@pytest.mark.parametrize("student", ["--size 0.75", "--model vit_micro --set width=32 depth=1"])
 def test_a_distilled_tower_works_with_its_teachers_text(student, clip_folder, colours, tmp_path):
     distill.main(f"--data {colours} --teacher {clip_folder} --out {tmp_path} --epochs 15 --lr 3e-3 {student}".split())
     small, teacher = vmt.load(tmp_path / "best"), tiny_clip()
     ids, pixels = teacher.processor.texts(["red", "a blue thing"]), teacher.processor.images([noise(1, (200, 40, 40))])
-    assert small.config.image.depth < teacher.config.image.depth
+    assert len(parameters_to_vector(small.image.parameters())) <= 0.75 * len(
+        parameters_to_vector(teacher.image.parameters())
+    )
     assert torch.equal(small.encode_text(ids), teacher.encode_text(ids))
     assert (small.encode_image(pixels) @ teacher.encode_image(pixels).T).item() > 0.85
 
@@ -128,6 +132,17 @@ def test_models_of_text_are_distilled_by_a_flag(recipe, tmp_path):
     losses = [line["loss"] for line in history(tmp_path / "b") if "loss" in line]
     assert vmt.load(tmp_path / "b/best").config.depth == 1
     assert losses[-1] < losses[0]
+
+
+def test_narrowing_makes_up_for_units_that_repeat_others():
+    model = scrambled(vmt.create("vit_micro", depth=2, mlp_ratio=4))
+    for block in model.stack.blocks:
+        for tensor in block["mlp"].branch.up.state_dict().values():
+            tensor[32:] = tensor[:32].repeat(7, *[1] * (tensor.ndim - 1))
+        block["mlp"].branch.down.weight.data[:, 32:] *= 0.1
+    small, pixels = fewer_units(model, 0.8, [torch.randn(64, 3, 32, 32)]), torch.randn(4, 3, 32, 32)
+    assert small.config.mlp_ratio < 2
+    assert gap(small(pixels), model(pixels)) < 0.01
 
 
 def test_checkpointing_more_than_halves_activations_at_24_layers():

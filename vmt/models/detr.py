@@ -84,6 +84,11 @@ class DETR(Model):
         known = {row: old[0] for row, old in enumerate(found) if len(old) == 1 and not names[row].isdigit()}
         return known | {len(ids): len(self.card.labels)}
 
+    def keep_queries(self, rows: Tensor) -> None:
+        self.queries = nn.Parameter(self.queries.detach()[rows], self.queries.requires_grad)
+        self.config = self.config.but(queries=len(rows))
+        self.describe(architecture=self.config.to_json())
+
     def forward(self, pixels: Tensor) -> Objects:
         """Rows and columns of zeros below and right of a picture are padding, and change nothing."""
         return self._objects(self._decoded(*self._padded_tokens(pixels))[-1])
@@ -92,9 +97,13 @@ class DETR(Model):
         """The same, for pictures of one shape."""
         return self._objects(self._decoded(*self._tokens(pixels))[-1])
 
-    def each_layer(self, pixels: Tensor) -> Objects:
-        """What each layer of the decoder finds in pictures of one shape, along a first dimension."""
-        return self._objects(torch.stack(self._decoded(*self._tokens(pixels))))
+    def each_layer(self, pixels: Tensor) -> tuple[Objects, Tensor]:
+        """For training on pictures of one shape.
+
+        What each layer of the decoder finds, along a first dimension; and the head's logits for the encoder's tokens.
+        """
+        memory, *layers = self._decoded(*self._tokens(pixels))
+        return self._objects(torch.stack(layers)), self.head(memory).float()
 
     def _objects(self, x: Tensor) -> Objects:
         with torch.autocast(x.device.type, enabled=False):  # half precision would be off by pixels
@@ -102,11 +111,13 @@ class DETR(Model):
             return Objects(self.head(x), self.head_for_boxes(x).sigmoid())
 
     def _decoded(self, x: Tensor, about: Context) -> list[Tensor]:
-        ctx = Context(anchors=self.queries[None], memory=(self.encoder(x, about), about))
+        """The encoder's output, then that of each layer of the decoder."""
+        memory = self.encoder(x, about)
+        ctx = Context(anchors=self.queries[None], memory=(memory, about))
         outputs = [x.new_zeros(x.shape[0], *self.queries.shape)]
         for block in self.decoder.blocks:
             outputs.append(block(outputs[-1], ctx))
-        return outputs[1:]
+        return [memory, *outputs[1:]]
 
     def _tokens(self, pixels: Tensor) -> tuple[Tensor, Context]:
         planes = self.backbone.feature_map(pixels)

@@ -1,8 +1,12 @@
 """Boxes as (..., 4), and the loss of a set of them."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from vmt.ops.positions import grid_coordinates
 
 _L1, _GIOU, _NO_OBJECT = 5.0, 2.0, 0.1
 
@@ -64,3 +68,13 @@ def set_loss(logits: Tensor, boxes: Tensor, classes: Tensor, wanted: Tensor, obj
         "giou": apart.sum() / (batch * objects.clamp(min=1e-3)),
     }
     return {"loss": parts["class"] + _L1 * parts["l1"] + _GIOU * parts["giou"], **parts}
+
+
+def dense_loss(logits: Tensor, classes: Tensor, wanted: Tensor) -> Tensor:
+    """Each token of a square grid names the smallest object over it, or none. Arguments are as in `match`."""
+    side, nothing = math.isqrt(logits.shape[1]), logits.shape[2] - 1
+    at = (grid_coordinates((side, side), logits.device).flip(1) + 0.5) / side
+    inside = ((at[:, None] - wanted[:, None, :, :2]).abs() < wanted[:, None, :, 2:] / 2).all(-1)
+    areas = torch.where(inside & (classes >= 0)[:, None], wanted[:, None, :, 2:].prod(-1), 3.0)
+    targets = F.pad(classes, (0, 1), value=nothing).gather(1, F.pad(areas, (0, 1), value=2.0).argmin(-1))
+    return F.cross_entropy(logits.flatten(0, 1), targets.flatten())

@@ -9,19 +9,22 @@ from vmt.data.boxed import Boxed
 from vmt.infer.detection import Size, coco_scores, found_rows
 from vmt.models.base import Model
 from vmt.models.detr import DETR
-from vmt.ops.boxes import centred, set_loss
+from vmt.ops.boxes import centred, dense_loss, set_loss
 from vmt.train.objective import Metrics, Objective
 
 
 class Detection(Objective):
-    """Each layer of the decoder has losses of its own. `best/` goes by COCO's mAP."""
+    """Each layer of the decoder has losses of its own. `best/` goes by COCO's mAP.
+
+    With `dense`, the encoder's tokens name their objects too, which teaches new classes without any matching.
+    """
 
     model: DETR
     collects = True
 
-    def __init__(self, model: DETR, val: Boxed) -> None:
+    def __init__(self, model: DETR, val: Boxed, dense: float = 0.0) -> None:
         super().__init__(model)
-        self.val = val
+        self.val, self.dense = val, dense
 
     def backward(self, batch: Batch, rows: int, scale: Callable[[Tensor], Tensor]) -> Metrics:
         counted = not self.team.idle
@@ -29,9 +32,14 @@ class Detection(Objective):
         return super().backward(batch | {"usual": objects.expand(rows_of(batch))}, rows, scale)
 
     def loss(self, batch: Batch) -> Metrics:
-        found = self.model.each_layer(self.model.processor.normalize(batch["pixels"]))
+        found, tokens = self.model.each_layer(self.model.processor.normalize(batch["pixels"]))
         objects = batch["usual"][0] if "usual" in batch else (batch["classes"] >= 0).sum() / rows_of(batch)
-        return set_loss(*found, batch["classes"], centred(batch["boxes"]), objects)
+        truth = batch["classes"], centred(batch["boxes"])
+        metrics = set_loss(*found, *truth, objects)
+        if self.dense:
+            metrics["dense"] = dense_loss(tokens, *truth)
+            metrics["loss"] = metrics["loss"] + self.dense * metrics["dense"]
+        return metrics
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
         def detect(batch: Batch) -> tuple[int, tuple[Size, Tensor]]:

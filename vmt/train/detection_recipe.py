@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require, some
 from vmt.data.augment import Augmentation
-from vmt.data.batches import Data
+from vmt.data.batches import Data, Draw
 from vmt.data.box_layouts import read_boxed, required_box_splits
 from vmt.data.box_source import TrainingBoxes, WholePictures
 from vmt.data.boxed import PICTURE, Boxed
@@ -17,6 +19,8 @@ from vmt.data.splits import Pair, with_validation
 from vmt.hub.loading import load
 from vmt.models.clip import image_tower
 from vmt.models.detr import DETR
+from vmt.nn.stack import Residual
+from vmt.ops.boxes import centred, match
 from vmt.train.detection import Detection
 from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
@@ -33,6 +37,11 @@ class DetectionSettings(Augmentation, Settings):
     """The backbone's learning rate over --lr; 0 freezes it."""
     head_rate: float = 1.0
     """The class head's learning rate over --lr."""
+    dense: float = 0.0
+    """The weight of a loss in which each token of the encoder names its object."""
+    queries: int | None = None
+    """With --init: keep only this many queries, which is the most objects that it can find in a picture."""
+    dropout: bool = True
     image_size: int | None = None
     """Side of a training picture, and the shorter side afterwards."""
 
@@ -40,7 +49,8 @@ class DetectionSettings(Augmentation, Settings):
         super().__post_init__()
         self.check(self.image_size is None or self.image_size >= 32, "image_size", "at least 32")
         self.check(0 < self.crop_scale <= 1, "crop_scale", "above 0 and at most 1")
-        self.check(self.backbone_rate >= 0, "backbone_rate", "zero or more")
+        for name in ("backbone_rate", "dense", "queries"):
+            self.check((getattr(self, name) or 0) >= 0, name, "zero or more")
         self.check(self.head_rate > 0, "head_rate", "positive")
         require(
             not (self.randaugment or self.erase), "--randaugment and --erase do not move boxes; see --albumentations"
@@ -102,13 +112,35 @@ def detector_for(config: DetectionSettings, splits: Pair[Boxed]) -> DETR:
         for name, weight in model.backbone.named_parameters():
             weight.requires_grad &= not name.startswith(("stem.", "patches.", "stages.0."))
     model.relabel(splits.train.classes, splits.train.classes, extend=bool(config.ewc))
-    most = np.bincount(splits.train.objects[:, PICTURE].astype(int)).max()
-    if most > model.config.queries:
+    for residual in model.modules():
+        if isinstance(residual, Residual) and not config.dropout:
+            residual.dropout = 0.0
+    if config.queries and config.queries < model.config.queries:
+        model.keep_queries(_busiest_queries(model, splits.train, config))
+    if (most := _most_objects(splits.train)) > model.config.queries:
         log.warning(f"a picture has {most} objects, and the model finds at most {model.config.queries}")
     return model
+
+
+def _most_objects(data: Boxed) -> int:
+    return int(np.bincount(data.objects[:, PICTURE].astype(int)).max())
+
+
+@torch.no_grad()
+def _busiest_queries(model: DETR, train: Boxed, config: DetectionSettings) -> Tensor:
+    """Those whose boxes lie nearest to the objects of some pictures. Few queries sooner agree on which takes what."""
+    some = np.random.default_rng(0).permutation(len(train))[:64]
+    source, uses = TrainingBoxes(train, model.processor, config), torch.zeros(model.config.queries)
+    for indices in np.split(some, range(8, len(some), 8)):
+        if batch := source.load(Draw(indices))[0]:
+            with model.autocast():
+                logits, boxes = model.eval().unpadded(model.processor.normalize(batch["pixels"]))
+            pairs = match(torch.zeros_like(logits)[None], boxes[None], batch["classes"], centred(batch["boxes"]))
+            uses += pairs[:, 2].bincount(minlength=len(uses))
+    return uses.argsort(descending=True, stable=True)[: config.queries]
 
 
 def detection_task(model: DETR, splits: Pair[Boxed], config: DetectionSettings) -> tuple[Detection, Data]:
     train, val = (each.matched_to(model.card.labels, "the model") for each in (splits.train, splits.val))
     sources = TrainingBoxes(train, model.processor, config), WholePictures(val, model.processor)
-    return Detection(model, val), splits.as_data(*sources, config.batch_size)
+    return Detection(model, val, config.dense), splits.as_data(*sources, config.batch_size)

@@ -11,7 +11,7 @@ import torch
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require
 from vmt.data.augment import Augmenter
-from vmt.data.batches import Data
+from vmt.data.batches import Data, Draw
 from vmt.data.captioned import has_captions, read_captioned
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import find_splits
@@ -26,19 +26,21 @@ from vmt.infer.optimize import optimize, plain_twin
 from vmt.models import create
 from vmt.models.base import ImageModel, Model
 from vmt.models.clip import CLIP, MatcherConfig, image_tower
-from vmt.passes.shrinking import first_blocks, like
+from vmt.passes.shrinking import fewer_units, like
 from vmt.train.distillation import Distillation
 from vmt.train.image_recipe import PictureSettings, set_drop_path
 from vmt.train.settings import power_of_two
 from vmt.train.starting import starting_model
+
+_PICTURES_TO_NARROW = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class DistillSettings(PictureSettings):
     teacher: str | None = None
     """A model of pictures, or of pictures and text. Without it, a small random one shows the way."""
-    blocks: float = 0.6
-    """Without --model or --init, the student is this share of the teacher's blocks."""
+    size: float = 0.6
+    """Without --model or --init, the student is the teacher narrowed to this share of its weights."""
     unlabelled: Path | None = None
     """More pictures to learn from."""
     mixup: float = 0.0
@@ -60,7 +62,9 @@ class Photos:
 def read_teacher(config: DistillSettings) -> Model:
     require(config.teacher or not config.data, "give --teacher: the model to learn from")
     torch.manual_seed(config.seed)
-    teacher = plain_twin(load(config.teacher)) if config.teacher else create("vit_micro", num_classes=0).eval()
+    teacher = (
+        plain_twin(load(config.teacher)) if config.teacher else create("vit_micro", num_classes=0, mlp_ratio=4).eval()
+    )
     advice = "for a model of text, give its own recipe --init TEACHER --distill SHARE"
     require(isinstance(teacher, ImageModel | CLIP), f"{config.teacher} does not classify or embed pictures; {advice}")
     return teacher
@@ -112,9 +116,11 @@ def suited_defaults(config: DistillSettings, photos: Pair[Photos]) -> dict[str, 
     return size
 
 
-def student_for(config: DistillSettings, teacher: Model) -> Model:
+def student_for(config: DistillSettings, teacher: Model, photos: Pair[Photos]) -> Model:
     """It has the teacher's labels and preprocessing, or its text tower, so that it can stand in for it."""
-    student = first_blocks(teacher, config.blocks) if not (config.model or config.init) else _around(config, teacher)
+    student = (
+        _around(config, teacher) if config.model or config.init else narrowed(teacher, config.size, photos.train.paths)
+    )
     if config.image_size:
         student.describe(image=student.processor.image.at(config.image_size))
     if isinstance(student, CLIP):
@@ -124,6 +130,14 @@ def student_for(config: DistillSettings, teacher: Model) -> Model:
     before, after = (sum(each.numel() for each in image_tower(it).parameters()) for it in (teacher, student))
     log.info(f"the student's image tower has {after / 1e6:.1f} M weights, {after / before:.0%} of the teacher's")
     return student
+
+
+def narrowed(teacher: Model, share: float, paths: Strings) -> Model:
+    some = np.array_split(np.random.default_rng(0).permutation(len(paths))[:_PICTURES_TO_NARROW], 8)
+    loaded = [Pictures(paths, teacher.processor)[Draw(indices)] for indices in some]
+    batches = [teacher.processor.normalize(each[0]["pixels"]) for each in loaded if isinstance(each, tuple) and each[0]]
+    require(batches, "the training pictures cannot be read")
+    return fewer_units(teacher, share, batches)
 
 
 def _around(config: DistillSettings, teacher: Model) -> Model:

@@ -14,8 +14,6 @@ from vmt.ops.teaching import soft_loss
 from vmt.train.classification import mixer
 from vmt.train.objective import Metrics, Objective
 
-_EMBEDDING_WEIGHT = 10.0
-
 
 class Distillation(Objective):
     """Both see the same changed pictures (Beyer et al. 2022), and no label is used.
@@ -23,7 +21,7 @@ class Distillation(Objective):
     The student matches the teacher's logits if it has labels, and its embedding if their widths agree.
     """
 
-    collects = True
+    collects = evaluate_at_start = True
 
     def __init__(self, student: Model, teacher: Model, mixup: float = 0.0) -> None:
         super().__init__(student)
@@ -42,7 +40,7 @@ class Distillation(Objective):
         values = {"loss": torch.zeros(len(pixels), device=pixels.device)}
         if self.same_width:
             values["cosine"] = (embedding * wanted).sum(1)
-            values["loss"] = _EMBEDDING_WEIGHT * (1 - values["cosine"])
+            values["loss"] = 1 - values["cosine"]
         if logits is not None and taught is not None:
             values["agreement"] = (logits.argmax(1) == taught.argmax(1)).float()
             values["loss"] = values["loss"] + soft_loss(logits, taught, student.card.multi_label)

@@ -99,8 +99,11 @@ def suited_defaults(config: ClassifierSettings, splits: Splits, sample_model: st
         plain = {"crop_scale": 0.8, "flip": False, "randaugment": 0.0, "drop_path": 0.0}
         return scratch | plain | {"model": sample_model, "epochs": 30, "batch_size": 64}
     epochs = int(np.clip(round(3000 / count**0.45), 30, 150))
+    length = epochs if config.epochs == type(config).epochs else config.epochs
     # Augmentation pays once a model has seen its pictures often enough to learn them by heart.
-    long = (epochs if config.epochs == type(config).epochs else config.epochs) >= 40
+    long = length >= 40
+    if length < 10:  # nothing is overfitted yet, so nothing need be held back
+        scratch |= {"lr": 4e-3, "warmup": 0.03, "smoothing": 0.0, "average": 0.0}
     return scratch | {
         "epochs": epochs,
         "batch_size": power_of_two(count**0.5, 32, 1024),

@@ -64,15 +64,18 @@ def start_from_probe(objective: Classification, data: Data, config: Settings) ->
     """
     model, train = objective.model, _pictures(data.train)
     objective.evaluate_at_start = True
-    if any(each.any() for each in model.head.parameters()) or (config.folder / "resume.pt").exists():
+    head = model.head.state_dict()
+    if head["weight"][objective.columns].any() or (config.folder / "resume.pt").exists():
         return
     strata = train.rarest_labels()
     order = np.argsort(strata, kind="stable")
     rank = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
     some = train.take(order[rank < max(2, _START_PICTURES // len(train.classes))])
     features, labels, _ = _encoder(objective, data, config)(some)
-    weight, bias = _regress(features, labels, model.card, _START_STRENGTH)
-    model.head.load_state_dict({"weight": weight, "bias": bias})
+    for name, values in zip(
+        ("weight", "bias"), _regress(features, labels, objective.card, _START_STRENGTH), strict=True
+    ):
+        head[name][objective.columns] = values.to(model.device)
 
 
 def _pictures(source: Source) -> Labelled:
