@@ -176,3 +176,22 @@ def test_a_list_of_imagenets_size_is_small_and_stays_shared():
     peak, copied_by_workers = map(int, python(MANY_FILES).split())
     assert peak < 300
     assert copied_by_workers < 15
+
+
+def test_an_excel_workbook_gives_what_its_csv_gives(tmp_path):
+    from openpyxl import Workbook
+
+    from vmt.data.captioned import read_captioned
+
+    rows = [["Image", "Description"], [1001, 'Mug, 12" "tall"\nand blue; für Tee'], ["b.jpg", "007"], ["c.jpg", 2.5]]
+    book = Workbook()
+    for row in [["Products"], [], *rows[:2], [], *rows[2:]]:
+        book.active.append([None, *row])
+    book.save(tmp_path / "t.xlsx")
+    (tmp_path / "1001.jpg").touch()
+    found = read_captioned(tmp_path / "t.xlsx")
+    assert list(found.captions) == [str(caption) for _, caption in rows[1:]]
+    assert found.paths[0] == str(tmp_path / "1001.jpg")
+    (tmp_path / "t.xlsx").write_text("image,caption")
+    with pytest.raises(VmtError, match="not an Excel workbook"):
+        read_captioned(tmp_path / "t.xlsx")

@@ -1,6 +1,7 @@
 """Text files and tables, as people and spreadsheets save them."""
 
 import csv
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any, Self, TextIO
 from vmt.base.errors import VmtError, require
 from vmt.data.walk import is_picture_name
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 PATH_HEADERS = (
     *("path", "image", "file", "filename", "filepath", "imagepath", "imagefile", "imagename"),
     *("photo", "picture", "img", "imageid", "id"),
@@ -48,8 +49,8 @@ class Table:
 
     def __init__(self, path: Path, required: Columns, optional: Columns | None = None) -> None:
         self.path = path
-        with open_text(path) as file:
-            self._encoding = file.encoding
+        with _as_csv(path) if path.suffix.lower() == ".xlsx" else open_text(path) as file:
+            self._encoding, self._sheet = file.encoding, file.getvalue() if isinstance(file, io.StringIO) else None
             lines = list(islice(file, _TITLE_ROWS))
         for number, line in enumerate(lines, 1):
             for delimiter in _DELIMITERS:
@@ -72,7 +73,9 @@ class Table:
         raise VmtError(f"{path} has no header row with the columns {wanted}")
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
-        with self.path.open(encoding=self._encoding, newline="") as file:
+        with (
+            io.StringIO(self._sheet, "") if self._sheet else self.path.open(encoding=self._encoding, newline="") as file
+        ):
             # Text with tabs between columns is seldom quoted, and may start a cell with a quote mark.
             strict = self._delimiter != "\t" or self._quoted_rightly(file)
             quoting = csv.QUOTE_MINIMAL if strict else csv.QUOTE_NONE
@@ -100,6 +103,25 @@ class Table:
             return all(len(cells) <= self._width for cells in self._reader(file, csv.QUOTE_MINIMAL))
         except csv.Error:
             return False
+
+
+def _as_csv(workbook: Path) -> TextIO:
+    """The first sheet of an Excel workbook, with the values that its formulas last had."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with workbook.open("rb") as file:
+            rows = (
+                CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+                .get_sheet_by_index(0)
+                .to_python(skip_empty_area=False)
+            )
+    except CalamineError as error:
+        raise VmtError(f"{workbook} is not an Excel workbook that can be read: {error}") from None
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows((f"{cell:.15g}" if isinstance(cell, float) else cell for cell in row) for row in rows)
+    text.seek(0)
+    return text
 
 
 def _split(line: str, delimiter: str) -> list[str]:

@@ -15,7 +15,7 @@ _LITTER = {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Info
 
 def is_litter(name: str) -> bool:
     """What systems and tools leave in folders: never a picture, and never a class."""
-    return name.startswith(".") or name in _LITTER
+    return name.startswith((".", "~$")) or name in _LITTER
 
 
 def is_picture_name(name: str) -> bool:

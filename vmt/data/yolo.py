@@ -13,6 +13,8 @@ from vmt.data.layouts import split_named
 from vmt.data.tables import open_text, read_lines
 from vmt.data.walk import subfolders, walk
 
+_IN_PIXELS = "the numbers are pixels, where YOLO has shares of the picture"
+
 
 def yolo_splits(folder: Path, description: Path | None = None) -> dict[str, Boxed]:
     """`images/SPLIT`, `SPLIT/images` or `images`, each with `labels` in its place; or labels beside the pictures."""
@@ -24,7 +26,10 @@ def yolo_splits(folder: Path, description: Path | None = None) -> dict[str, Boxe
         return {}
     splits = {split: _read_yolo(folder, path, names) for split, path in (parts or {"train": folder}).items()}
     classes = names or [str(number) for number in range(max(len(each.classes) for each in splits.values()))]
-    boxed = any(len(each.objects) for each in splits.values())
+    # Beside the pictures, text files with no box in them may be captions.
+    boxed = any(
+        len(each.objects) or any(fault.endswith(_IN_PIXELS) for fault in each.faults) for each in splits.values()
+    )
     return {split: replace(each, classes=classes) for split, each in splits.items()} if boxed else {}
 
 
@@ -75,7 +80,7 @@ def _yolo_box(numbers: list[float]) -> tuple[float, ...]:
     if len(numbers) < 4 or (len(numbers) > 5 and len(numbers) % 2):
         raise ValueError("a line needs a class, then centre x and y, width and height")
     if max(numbers) > 2:
-        raise ValueError("the numbers are pixels, where YOLO has shares of the picture")
+        raise ValueError(_IN_PIXELS)
     if len(numbers) > 5:
         x, y = numbers[::2], numbers[1::2]
         return checked_corners(min(x), min(y), max(x) - min(x), max(y) - min(y))

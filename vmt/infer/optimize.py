@@ -25,7 +25,7 @@ M = TypeVar("M", bound=Model)
 Mode = Literal["exact", "balanced", "fastest"]
 
 _MERGED_SHARES = (0.2, 0.1, 0.0)
-_LEAST_COSINE = 0.975
+_LEAST_COSINE, _MOST_CALIBRATED = 0.975, 64
 
 
 def precision_of(mode: str, device: torch.device, allow_fp16: bool = True) -> torch.dtype:
@@ -53,11 +53,12 @@ def optimize(
     """
     fast = for_inference(model, mode, device)
     if mode == "fastest":
-        if calibration is not None and len(calibration) and model.embedding_width:
-            expected = for_inference(model, "balanced", fast.device).encode_image(calibration.to(fast.device))
+        if calibration is not None and len(calibration) and model.card.image and model.embedding_width:
+            pixels = calibration[:_MOST_CALIBRATED].to(fast.device)
+            expected = for_inference(model, "balanced", fast.device).encode_image(pixels)
             for share in _MERGED_SHARES:
                 _merge(fast, share)
-                if (fast.encode_image(calibration.to(fast.device)) * expected).sum(1).mean() >= _LEAST_COSINE:
+                if (fast.encode_image(pixels) * expected).sum(1).mean() >= _LEAST_COSINE:
                     break
         fast.rounded = round_tensors(plain_twin(model).state_dict())
     return fast

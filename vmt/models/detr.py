@@ -82,7 +82,7 @@ class DETR(Model):
     def rows_known(self, ids: list[str], names: list[str]) -> dict[int, int]:
         found = match_classes(names, self.card.labels, self.card.labels)
         known = {row: old[0] for row, old in enumerate(found) if len(old) == 1 and not names[row].isdigit()}
-        return known | {len(ids): len(self.card.labels)}
+        return known and known | {len(ids): len(self.card.labels)}  # alone, no object would outweigh all else
 
     def keep_queries(self, rows: Tensor) -> None:
         self.queries = nn.Parameter(self.queries.detach()[rows], self.queries.requires_grad)

@@ -61,7 +61,7 @@ def _moments(model: Model, names: list[str], batches: Iterable[Tensor]) -> dict[
     for name in names:
         watched.get_submodule(f"{name}.down").register_forward_pre_hook(
             lambda _, given, name=name: note(name, given[0])
-        )  # type: ignore[misc]
+        )
     for pixels in batches:
         watched.encode_image(pixels)
     means = {name: total[-1, :-1] / total[-1, -1] for name, total in sums.items()}

@@ -42,6 +42,7 @@ class DetectionSettings(Augmentation, Settings):
     queries: int | None = None
     """With --init: keep only this many queries, which is the most objects that it can find in a picture."""
     dropout: bool = True
+    """Whether the model's dropout is used. It slows a short run down."""
     image_size: int | None = None
     """Side of a training picture, and the shorter side afterwards."""
 
@@ -83,8 +84,10 @@ def suited_defaults(config: DetectionSettings, splits: Pair[Boxed]) -> dict[str,
     if config.init:
         sizes = list(splits.train.sizes.values())[:1000] or [(800, 800)]
         side = int(np.clip(np.median(np.min(sizes, 1)), 256, 800)) // 32 * 32  # enlarging adds no detail
-        epochs = int(np.clip(round(300 / count**0.5), 5, 50))
-        return {"batch_size": 8, "epochs": epochs, "head_rate": 30.0, "warmup": 0.05, "image_size": side}
+        rates = {"optimizer": "muon", "lr": 5e-4, "betas": (0.9, 0.95), "backbone_rate": 0.03, "head_rate": 5.0}
+        size = {"batch_size": 8, "epochs": int(np.clip(round(200 / count**0.5), 4, 50)), "image_size": side}
+        quick = {"warmup": 0.05, "dense": 6.0, "dropout": False, "queries": max(16, 3 * _most_objects(splits.train))}
+        return rates | size | quick
     if config.data is None:
         small = {"model": "detr_micro", "backbone_rate": 1.0, "batch_size": 16, "epochs": 12}
         return small | {"optimizer": "muon", "lr": 3e-3, "clip": 1.0, "warmup": 0.05, "crop_scale": 0.8}
@@ -117,6 +120,7 @@ def detector_for(config: DetectionSettings, splits: Pair[Boxed]) -> DETR:
             residual.dropout = 0.0
     if config.queries and config.queries < model.config.queries:
         model.keep_queries(_busiest_queries(model, splits.train, config))
+        log.info(f"the detector will find at most {config.queries} objects in a picture; --queries changes that")
     if (most := _most_objects(splits.train)) > model.config.queries:
         log.warning(f"a picture has {most} objects, and the model finds at most {model.config.queries}")
     return model

@@ -52,6 +52,8 @@ def attention(
     from vmt.hub.loading import load
 
     model = load(flags.model or DEFAULT_MODEL).to(pick_device(flags.device))
+    drawn = model.config.family not in ("detr", "flamingo", "resnet")
+    require(drawn, f"vmt draws no attention maps for a {model.config.family} model")
     if model.card.image:
         picture = read_image(path, at_least=640)
         maps = attention_maps.heat_maps(model, picture, view, layer)
