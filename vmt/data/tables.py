@@ -111,11 +111,8 @@ def _as_csv(workbook: Path) -> TextIO:
 
     try:
         with workbook.open("rb") as file:
-            rows = (
-                CalamineWorkbook.from_filelike(file, load_merged_cells=False)
-                .get_sheet_by_index(0)
-                .to_python(skip_empty_area=False)
-            )
+            sheet = CalamineWorkbook.from_filelike(file).get_sheet_by_index(0, load_merged_cells=False)
+            rows = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise VmtError(f"{workbook} is not an Excel workbook that can be read: {error}") from None
     text = io.StringIO(newline="")
