@@ -61,8 +61,8 @@ def test_an_int8_model_saves_at_a_quarter_and_loads_again(make, tmp_path):
 
 def test_calibration_holds_merging_back_where_it_hurts():
     model = scrambled(vmt.create("vit_micro", image_size=128, pool="token", attention_scale=3.0), 0.2)
-    assert vmt.optimize(model, "fastest").card.merged_share == 0.2
-    assert vmt.optimize(model, "fastest", calibration=torch.randn(4, 3, 128, 128)).card.merged_share < 0.2
+    assert vmt.optimize(model, "fastest").card.merged_share == 0.15
+    assert vmt.optimize(model, "fastest", calibration=torch.randn(4, 3, 128, 128)).card.merged_share < 0.15
 
 
 @pytest.mark.hub

@@ -24,7 +24,7 @@ from vmt.passes.slicing import slice_stacks
 M = TypeVar("M", bound=Model)
 Mode = Literal["exact", "balanced", "fastest"]
 
-_MERGED_SHARES = (0.2, 0.1, 0.0)
+_MERGED_SHARES = (0.15, 0.07, 0.0)  # at 0.2, SigLIP loses 1.4 points
 _LEAST_COSINE, _MOST_CALIBRATED = 0.975, 64
 
 
