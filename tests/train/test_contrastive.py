@@ -6,8 +6,8 @@ import vmt
 from recipes import clip_contrastive
 from tests.helpers import gap, history, tiny_clip
 from vmt.base.hardware import seed_device
+from vmt.data.batches import split_batch
 from vmt.train.contrastive import Contrastive
-from vmt.train.objective import split_batch
 
 
 @pytest.fixture(autouse=True)
