@@ -135,7 +135,7 @@ def test_a_failed_save_leaves_the_old_model(tmp_path, monkeypatch):
     vmt.save(tiny_clip(), tmp_path)
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
 
-    def fill_the_disk(tensors, path):
+    def fill_the_disk(tensors, path, metadata):
         path.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 

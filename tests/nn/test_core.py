@@ -27,7 +27,7 @@ def test_a_decoder_block_equals_torchs(post_norm):
     layers = Layers(width=32, heads=4, activation="relu", post_norm=post_norm, norm_eps=1e-5)
     ours = scrambled(layers.make_block(0, attention=layers.make_attention(), cross=layers.make_cross_attention(32)))
     theirs = nn.TransformerDecoderLayer(32, 4, 128, 0.0, batch_first=True, norm_first=not post_norm)
-    theirs.norm1, theirs.norm2, theirs.norm3 = (residual.norm for residual in ours.values())
+    theirs.norm1, theirs.norm2, theirs.norm3 = (residual.norm for residual in ours.children())
     theirs.linear1, theirs.linear2 = ours["mlp"].branch.up, ours["mlp"].branch.down
     for attention, name in ((theirs.self_attn, "attention"), (theirs.multihead_attn, "cross")):
         parts = list(ours[name].branch.project.children())

@@ -81,7 +81,8 @@ class Processor:
         if spec.longest:
             image.info.setdefault("whole_size", image.size)
             return image.resize(scaled, resample)
-        if quick or max(scaled) > 8 * min(scaled):  # scale only what is kept; it can round differently
+        # Scaling only what is kept rounds differently, so it is for pictures that have changed anyway, and for strips.
+        if "whole_size" in image.info or max(scaled) > 8 * min(scaled):
             return image.resize(spec.size[::-1], resample, self.seen_box(image.size))
         return image.resize(scaled, resample).crop(crop)
 

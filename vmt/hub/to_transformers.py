@@ -193,9 +193,10 @@ def _encoder(config: Any, tensors: Tensors) -> Layout:
         if (filling and config.num_classes) or (name.startswith("pooler.") and head == "ForMaskedLM"):
             del tensors[name]
     if config.num_classes and config.pooler is None:  # relu(x + c) - c is x, for a c that no output of a norm reaches
-        reach = 1 + config.width**0.5 * max(each.abs().max() for name, each in tensors.items() if "norm" in name)
-        tensors |= {"pooler.0.weight": torch.eye(config.width), "pooler.0.bias": reach.repeat(config.width)}
-        tensors["head.bias"] = tensors["head.bias"] - reach * tensors["head.weight"].sum(1)
+        norm = f"stack.blocks.{config.depth - 1}.mlp.norm"
+        reach = config.width**0.5 * tensors[f"{norm}.weight"].abs() + tensors[f"{norm}.bias"].abs()
+        tensors |= {"pooler.0.weight": torch.eye(config.width), "pooler.0.bias": reach}
+        tensors["head.bias"] = (tensors["head.bias"] - tensors["head.weight"].double() @ reach.double()).float()
     if config.num_classes and config.pooler != "tanh":
         settings |= {theirs: settings[usual] for usual, theirs in text.DISTILBERT_NAMES.items()}
         settings = {name: value for name, value in settings.items() if name not in text.DISTILBERT_NAMES}

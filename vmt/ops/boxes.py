@@ -51,7 +51,7 @@ def match(logits: Tensor, boxes: Tensor, classes: Tensor, wanted: Tensor) -> Ten
 
 
 def set_loss(logits: Tensor, boxes: Tensor, classes: Tensor, wanted: Tensor, objects: Tensor) -> dict[str, Tensor]:
-    """DETR's three losses (Carion et al. 2020), summed over layers, for arguments as in `match`.
+    """The three losses of Carion et al. 2020, summed over layers, for arguments as in `match`.
 
     Each is a mean over pictures, scaled for `objects` in an average one, so that parts of a batch add up.
     """

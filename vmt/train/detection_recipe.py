@@ -83,7 +83,7 @@ def suited_defaults(config: DetectionSettings, splits: Pair[Boxed]) -> dict[str,
     count = len(splits.train)
     if config.init:
         sizes = list(splits.train.sizes.values())[:1000] or [(800, 800)]
-        side = int(np.clip(np.median(np.min(sizes, 1)), 256, 800)) // 32 * 32  # enlarging adds no detail
+        side = int(np.clip(np.median(np.min(sizes, 1)), 384, 800)) // 32 * 32  # smaller, classes get confused
         rates = {"optimizer": "muon", "lr": 5e-4, "betas": (0.9, 0.95), "backbone_rate": 0.03, "head_rate": 5.0}
         size = {"batch_size": 8, "epochs": int(np.clip(round(200 / count**0.5), 4, 50)), "image_size": side}
         quick = {"warmup": 0.05, "dense": 6.0, "dropout": False, "queries": max(16, 3 * _most_objects(splits.train))}
