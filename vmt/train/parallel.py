@@ -53,8 +53,7 @@ class Parallel(Team):
         if self.share[1] > 1 and self.sharded:
             shard_blocks(self.root, self.mesh["data"])
         elif self.share[1] > 1:
-            options = {"find_unused_parameters": True, "broadcast_buffers": False}
-            self.root = DistributedDataParallel(self.root, process_group=self.group, **options)  # type: ignore[arg-type]
+            self.root = DistributedDataParallel(self.root, process_group=self.group, find_unused_parameters=True)
 
     def begin(self, batch: Batch, parts: int) -> Batch:
         """Every process must make the same calls, even one whose samples could not be read."""
