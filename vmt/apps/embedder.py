@@ -17,8 +17,10 @@ DEFAULT_MODEL = "google/siglip-base-patch16-224"
 
 
 class Embedder:
-    def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
-        self.runner = Runner(model, mode, device)
+    def __init__(
+        self, model: PathLike | Model | Runner = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
+    ) -> None:
+        self.runner = model if isinstance(model, Runner) else Runner(model, mode, device)
         self.width = self.runner.model.embedding_width
         require(self.width, f"{self.runner.name} writes text or finds objects, and gives no embeddings")
 

@@ -17,12 +17,12 @@ from vmt.apps.runner import Runner
 from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import log, track
 from vmt.base.errors import UnreadableFile, require
-from vmt.data.box_layouts import box_splits, read_boxed
+from vmt.data.box_layouts import box_splits, required_box_splits
 from vmt.data.boxed import Boxed
 from vmt.data.captioned import Captioned, has_captions, read_captioned
 from vmt.data.corpora import read_labelled_texts
 from vmt.data.labelled import Labelled
-from vmt.data.layouts import read_labelled
+from vmt.data.layouts import evaluated_split, read_labelled
 from vmt.data.shards import shards_in
 from vmt.infer.captioning import caption_scores, references
 from vmt.infer.detection import coco_scores
@@ -104,7 +104,7 @@ def evaluate(
     """mAP on boxes; recall or BLEU on captions; on classes, a classifier's accuracy, or zero-shot accuracy."""
     prompted = labels is not None or templates is not None
     require(shards_in(data) or data.exists(), f"{data} does not exist")
-    boxes = bool(box_splits(data))
+    boxes = box_splits(data)
     captions = not boxes and has_captions(data)
     runner = Runner(model or (DETECTOR if boxes else TWO_TOWERS if prompted or captions else CLASSIFIER), mode, device)
     if boxes or isinstance(runner.model, DETR | Flamingo):
@@ -112,8 +112,9 @@ def evaluate(
         if isinstance(runner.model, Flamingo):
             return evaluate_writing(Captioner(runner.model, mode, device), read_captioned(data))
         require(isinstance(runner.model, DETR), f"{data} has boxes, and {runner.name} is not a detector")
-        return evaluate_boxes(Detector(runner.model, mode, device), read_boxed(data))
-    embedder = Embedder(runner.name, mode, device)  # by name, so that its cached prompts are found quickly
+        boxes = boxes or required_box_splits(data)  # it says what is missing
+        return evaluate_boxes(Detector(runner.model, mode, device), boxes[evaluated_split(boxes)])
+    embedder = Embedder(runner)
     chosen = embedder.runner.model
     if chosen.card.image is None:
         return evaluate_classes(Classifier(chosen, mode, device), read_labelled_texts(data))

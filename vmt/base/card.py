@@ -28,8 +28,8 @@ class ImageInput:
 
     def whole(self, shorter: int, longest: int | None = None) -> Self:
         """The same colours, for a model that sees all of a picture in its own shape."""
-        sides = (shorter, shorter)
-        return replace(self, size=sides, resize=sides, interpolation="bilinear", longest=longest or shorter * 5 // 3)
+        square = sides(shorter)
+        return replace(self, size=square, resize=square, interpolation="bilinear", longest=longest or shorter * 5 // 3)
 
     def at(self, size: int) -> Self:
         """The same preprocessing for square input of another size."""
@@ -138,3 +138,8 @@ class Card:
 def with_tuples(content: dict[str, Any]) -> dict[str, Any]:
     """JSON has only lists, where frozen dataclasses hold tuples."""
     return {key: tuple(value) if isinstance(value, list) else value for key, value in content.items()}
+
+
+def sides(size: int | tuple[int, int]) -> tuple[int, int]:
+    """Height and width, from those or from the side of a square."""
+    return (size, size) if isinstance(size, int) else size

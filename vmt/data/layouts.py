@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from vmt.base.console import log
@@ -47,10 +47,14 @@ def find_splits(data: Path) -> dict[str, Labelled]:
     return {name: read_labelled(part) for name, part in parts.items()}
 
 
+def evaluated_split(names: Container[str]) -> str:
+    return next(name for name in ("val", "test", "train") if name in names)
+
+
 def read_labelled(data: Path) -> Labelled:
     """What to evaluate on: the validation split, else the test split, else everything."""
     splits = find_splits(data)
-    name = next(name for name in ("val", "test", "train") if name in splits)
+    name = evaluated_split(splits)
     if len(splits) > 1:
         log.info(f"using the {name} split of {data}")
     return splits[name]

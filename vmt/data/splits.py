@@ -38,8 +38,7 @@ class Splits:
 
     def as_data(self, train: Source, val: Source, batch_size: int) -> Data:
         val.names = self.val.inputs
-        facts = {"training data": self.train.digest(), "validation data": self.val.digest()}
-        return Data(train, val, batch_size, facts, self.val.inputs if self.held_out else None)
+        return Data(train, val, batch_size, _facts(self), self.val.inputs if self.held_out else None)
 
 
 class _Pictured(Protocol):
@@ -67,8 +66,11 @@ class Pair(Generic[P]):
         return f"{len(self.train.paths):,} pictures to train on, {len(self.val.paths):,} {held}to validate on"
 
     def as_data(self, train: Source, val: Source, batch_size: int) -> Data:
-        facts = {"training data": self.train.digest(), "validation data": self.val.digest()}
-        return Data(train, val, batch_size, facts, self.val.paths if self.held_out else None)
+        return Data(train, val, batch_size, _facts(self), self.val.paths if self.held_out else None)
+
+
+def _facts(splits: Splits | Pair[P]) -> dict[str, str]:
+    return {"training data": splits.train.digest(), "validation data": splits.val.digest()}
 
 
 def with_validation(train: P, val: P | None, seed: int) -> Pair[P]:

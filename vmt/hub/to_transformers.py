@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from vmt.base.card import Card
+from vmt.base.card import Card, sides
 from vmt.base.errors import VmtError, require
 from vmt.base.files import write_json
 from vmt.hub import clip_layouts
@@ -64,7 +64,7 @@ def write_transformers(model: Model, folder: Path) -> None:
 def _at_its_input_size(model: Model) -> Model:
     """Their ViTs take only the size of their position table, where ours may have been tuned at another."""
     tower = next((each for each in model.towers if isinstance(each, ViT)), None)
-    if tower is None or model.processor.image.size == _sides(tower.config):
+    if tower is None or model.processor.image.size == sides(tower.config.image_size):
         return model
     size = model.processor.image.size
     resized = like(model, model.config.but(**{"image_size" if tower is model else "image.image_size": size}))
@@ -88,12 +88,8 @@ def _position_tables(model: Model) -> Tensors:
     return tables
 
 
-def _sides(config: Any) -> tuple[int, int]:
-    return (config.image_size,) * 2 if isinstance(config.image_size, int) else config.image_size
-
-
 def _grid(config: Any) -> tuple[int, int]:
-    height, width = _sides(config)
+    height, width = sides(config.image_size)
     return height // config.patch_size, width // config.patch_size
 
 
@@ -129,7 +125,7 @@ def _layers(layers: Layers, positions: tuple[str, ...] = ("sinusoidal", "learned
 
 
 def _patched(config: Any) -> Settings:
-    height, width = _sides(config)
+    height, width = sides(config.image_size)
     return {"image_size": height if height == width else [height, width], "patch_size": config.patch_size}
 
 
@@ -294,11 +290,11 @@ def _generation(card: Card, config: Any, ids_only: bool = False) -> Settings:
 def _image_processor(card: Card) -> Settings:
     assert card.image
     image = card.image
-    sides = [{"height": height, "width": width} for height, width in (image.resize, image.size)]
+    resize, crop = [{"height": height, "width": width} for height, width in (image.resize, image.size)]
     return {
         "image_processor_type": "CLIPImageProcessor",
-        "size": {"shortest_edge": min(image.resize)} if image.keep_aspect else sides[0],
-        "crop_size": sides[1],
+        "size": {"shortest_edge": min(image.resize)} if image.keep_aspect else resize,
+        "crop_size": crop,
         "do_center_crop": True,
         "resample": next(int(number) for number, name in FILTERS.items() if name == image.interpolation),
         "image_mean": image.mean,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmt.base.card import IMAGENET_COLOURS, ImageInput
+from vmt.base.card import IMAGENET_COLOURS, ImageInput, sides
 from vmt.base.errors import require
 from vmt.models.base import Config, ImageModel
 from vmt.nn.context import Context
@@ -85,7 +85,7 @@ class Swin(ImageModel):
 
     def __init__(self, config: SwinConfig) -> None:
         require(len(config.depths) == len(config.heads), "depths and heads need one number for each stage")
-        size = (config.image_size,) * 2 if isinstance(config.image_size, int) else config.image_size
+        size = sides(config.image_size)
         super().__init__(config, ImageInput(size, size, **IMAGENET_COLOURS), config.num_classes)
         self.embedding_width = config.width << (len(config.depths) - 1)
         self.patches = Patches(config.patch_size, config.width)

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from vmt.base.card import ImageInput
+from vmt.base.card import ImageInput, sides
 from vmt.base.errors import require
 from vmt.models.base import Config, ImageModel
 from vmt.nn.context import Context
@@ -50,7 +50,7 @@ class ViT(ImageModel):
     """The share of patches that training leaves out."""
 
     def __init__(self, config: ViTConfig) -> None:
-        size = (config.image_size,) * 2 if isinstance(config.image_size, int) else config.image_size
+        size = sides(config.image_size)
         require(config.pool in ("average", "token", "attention"), f"unknown pool {config.pool!r}")
         require(0 < config.patch_size <= min(size), f"image size {size} is below one patch of {config.patch_size}")
         super().__init__(config, ImageInput(size, size), config.num_classes)
