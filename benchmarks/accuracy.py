@@ -20,5 +20,7 @@ def main(photos: Path, kinds: list[str], modes: tuple[str, ...] = ("exact", "bal
                 classifier = vmt.Classifier(MODELS[kind], mode)
             data = read_labelled(photos).matched_to(classifier.card.label_ids, classifier.card.labels, kind)
             best[mode] = torch.stack([row.argmax() for _, row in classifier.logits(data.inputs)])
-            right, same = ((best[mode] == other).double().mean() for other in (data.labels[:, 0], best[modes[0]]))
+            right, same = (
+                (best[mode] == other).double().mean() for other in (torch.from_numpy(data.labels)[:, 0], best[modes[0]])
+            )
             print(f"  {mode:<28}{right:7.1%}{same:8.1%}", flush=True)

@@ -30,7 +30,7 @@ def accuracy(model: Path, data: Labelled) -> float:
     classifier = vmt.Classifier(model)
     columns = [classifier.card.label_ids.index(each) for each in data.classes]
     logits = torch.stack([row for _, row in classifier.logits(data.inputs)])
-    return (logits[:, columns].argmax(1) == data.labels[:, 0]).double().mean().item()
+    return (logits[:, columns].argmax(1) == torch.from_numpy(data.labels)[:, 0]).double().mean().item()
 
 
 def show(name: str, model: Path, *sets: Labelled) -> None:

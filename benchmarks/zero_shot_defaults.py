@@ -19,7 +19,7 @@ def thresholds(embedder: vmt.Embedder, data: Path) -> None:
     """Each photo meets ten random labels; either its own is among them, or it is not."""
     named = read_labels("imagenet")
     photos = read_labelled(data / "imagenet-500").matched_to(list(named), list(named.values()), "ImageNet")
-    vectors, truth = embedder.images(photos.inputs), photos.labels.long()
+    vectors, truth = embedder.images(photos.inputs), torch.from_numpy(photos.labels).long()
     clip = embedder.runner.model
     for templates in [PLAIN_TEMPLATE, "simple"] if clip.config.text.causal else [PLAIN_TEMPLATE]:
         texts = label_embeddings(embedder, list(named.values()), read_templates([templates]))
@@ -36,7 +36,7 @@ def thresholds(embedder: vmt.Embedder, data: Path) -> None:
 
 def examples(embedder: vmt.Embedder, data: Path) -> None:
     photos = read_labelled(data / "flowers")
-    vectors, truth = embedder.images(photos.inputs), photos.labels[:, 0].long()
+    vectors, truth = embedder.images(photos.inputs), torch.from_numpy(photos.labels)[:, 0].long()
     cosines = vectors @ label_embeddings(embedder, photos.names, [PLAIN_TEMPLATE]).T
     print(f"flowers with no examples: {(cosines.argmax(1) == truth).float().mean():.1%}")
     for shots in (1, 4, 16):
@@ -44,7 +44,9 @@ def examples(embedder: vmt.Embedder, data: Path) -> None:
             right = []
             for _ in range(30):
                 shown = torch.cat([(truth == each).float().multinomial(shots) for each in truth.unique()])
-                pull, offset = nearest_mean_terms(vectors[shown], multi_hot(photos.labels[shown], 5), strength)
+                pull, offset = nearest_mean_terms(
+                    vectors[shown], multi_hot(torch.from_numpy(photos.labels)[shown], 5), strength
+                )
                 hits = (cosines + vectors @ pull.T + offset).argmax(1) == truth
                 right.append(hits[~torch.isin(torch.arange(len(truth)), shown)].float().mean())
             print(f"{shots} examples a class at weight {strength}: {torch.stack(right).mean():.1%}")

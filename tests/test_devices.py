@@ -54,7 +54,10 @@ def test_each_recipe_trains_its_sample_and_resumes(recipe, flags, device, tmp_pa
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 @pytest.mark.parametrize("preset", ["vit_micro", "swin_micro"])
-def test_a_step_never_waits_for_the_device(preset, optimizer, device):
+def test_a_step_never_waits_for_the_device(preset, optimizer, device, monkeypatch):
+    if device == "cpu":  # it stands in for a GPU, so its own shortcuts for bf16 are left out
+        monkeypatch.setenv("VMT_PRECISION", "fp32")
+
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, operation, types, arguments=(), options=None):
             assert not operation.__name__.startswith(("_local_scalar_dense", "nonzero", "masked_select", "equal"))

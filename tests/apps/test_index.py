@@ -230,7 +230,7 @@ def test_recall_through_an_index_equals_evals(real_data, cli, tmp_path):
     data = read_captioned(real_data / "flickr8k/dev.csv").take(np.arange(100))
     (tmp_path / "photos").mkdir()
     copies = [shutil.copy(path, tmp_path / "photos") for path in data.paths]
-    pairs = [(copies[picture], data.captions[caption]) for picture, caption in data.pairs.numpy()]
+    pairs = [(copies[picture], data.captions[caption]) for picture, caption in data.pairs]
     (tmp_path / "t.tsv").write_text("\n".join(map("\t".join, [("image", "caption"), *pairs])))
     (expected,) = cli("eval", tmp_path / "t.tsv", "--model", CLIP_B32, "--json").lines
     (index := vmt.Index(tmp_path / "i", CLIP_B32)).update(tmp_path / "photos")

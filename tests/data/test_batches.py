@@ -68,7 +68,7 @@ def test_balancing_repeats_rare_classes_and_pictures_grow():
 
 
 def caption_pairs(data):
-    return [(data.paths[picture].rpartition("/")[2], data.captions[caption]) for picture, caption in data.pairs.numpy()]
+    return [(data.paths[picture].rpartition("/")[2], data.captions[caption]) for picture, caption in data.pairs]
 
 
 def test_captions_stay_the_text_that_they_are(tmp_path, caplog):

@@ -9,7 +9,7 @@ from vmt import VmtError
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import find_splits, read_labelled
 from vmt.data.splits import labelled_splits
-from vmt.data.tables import read_lines
+from vmt.data.text_files import read_lines
 
 CLEAN = "path,label\nin/a.png,café\nin/b.png,NA\nin/c.png,007\n"
 FORMS = {

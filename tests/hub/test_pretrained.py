@@ -84,11 +84,12 @@ def test_transformers_siglip():
     )
 
 
-def test_once_cached_a_model_needs_no_network(monkeypatch, tmp_path):
-    vmt.load(VIT_S)
+@pytest.mark.parametrize("name", [VIT_S, SWIN_T, CLIP_B32, SIGLIP, "facebook/detr-resnet-50", "google-t5/t5-small"])
+def test_once_cached_a_model_needs_no_network(name, monkeypatch, tmp_path):
+    card = vmt.load(name).card
     monkeypatch.setenv("VMT_CACHE", str(tmp_path))
     monkeypatch.setattr("vmt.hub.source._download", pytest.fail)
-    assert vmt.load(VIT_S).card.labels[0].startswith("tench")
+    assert vmt.load(name).card == card
 
 
 @pytest.mark.parametrize(

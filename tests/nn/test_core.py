@@ -96,13 +96,16 @@ def test_anchors_reach_queries_and_keys_but_not_values():
         assert max(map(gap, found, (*moved[:2], plain[2]))) < 1e-5
 
 
-def test_stochastic_depth_drops_whole_samples_and_keeps_the_mean():
+@pytest.mark.parametrize(
+    "ctx", [Context(), Context(real=torch.ones(4000, 3, dtype=torch.bool))], ids=["skips", "masks"]
+)
+def test_stochastic_depth_drops_whole_samples_and_keeps_the_mean(ctx):
     class Ones(nn.Module):
         def forward(self, x, ctx):
             return torch.ones_like(x)
 
     residual, x = Residual(Ones(), nn.Identity(), drop_path=0.25), torch.zeros(4000, 3, 2)
-    y = residual(x, Context()).flatten(1)
+    y = residual(x, ctx).flatten(1)
     assert (y == y[:, :1]).all()
     assert (y[:, 0] == 0).float().mean() == pytest.approx(0.25, abs=0.03)
     assert y.mean() == pytest.approx(1, abs=0.04)

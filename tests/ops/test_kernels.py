@@ -39,8 +39,11 @@ def test_the_window_kernel_gives_plain_attentions_output_and_gradients(device):
 @pytest.mark.parametrize("mask", [None, (2, 3, 7, 9), (4, 1, 1, 9), (7, 9)])
 def test_unshifted_attention_is_plain_attention(mask):
     query, key, value = torch.randn(4, 3, 7, 8), torch.randn(4, 3, 9, 8), torch.randn(4, 3, 9, 8)
-    mask = mask and torch.randn(mask)
-    assert gap(unshifted_attention(query, key, value, mask, 0.3), plain_attention(query, key, value, mask, 0.3)) < 1e-5
+    inputs, slope = [query, key, value, mask and torch.randn(mask)], torch.randn(4, 3, 7, 8)
+    tracked = [each.requires_grad_() for each in inputs if each is not None]
+    outputs = unshifted_attention(*inputs, 0.3), plain_attention(*inputs, 0.3)
+    assert gap(*outputs) < 1e-5
+    assert max(map(gap, *(torch.autograd.grad(each, tracked, slope) for each in outputs))) < 1e-5
 
 
 @pytest.mark.parametrize("shift", [-300, -60, 60, 300])

@@ -9,12 +9,11 @@ from PIL import Image
 
 from vmt.base.console import track
 from vmt.base.errors import UnreadableFile
-from vmt.base.hardware import core_count
-from vmt.base.threads import ordered_map
+from vmt.base.threads import core_count, ordered_map
 from vmt.data.boxed import Boxed
+from vmt.data.copies import identical_files
 from vmt.data.images import read_image
 from vmt.data.labelled import Labelled, match_classes
-from vmt.data.splits import identical_files
 from vmt.data.strings import Strings
 
 Finding = dict[str, Any]

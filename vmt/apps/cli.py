@@ -17,14 +17,14 @@ COMMANDS = {
     "generate": ("writing", "generate", "Translate, summarize or continue text"),
     "detect": ("describing", "detect", "Find objects in pictures"),
     "caption": ("describing", "caption", "Write about pictures"),
-    "eval": ("labelling", "evaluate", "Score a model on labels, captions or boxes"),
-    "embed": ("embedding", "embed", "Turn pictures into vectors"),
-    "attention": ("inspecting", "attention", "Draw where a model looks"),
-    "check": ("inspecting", "check", "Find what is wrong with a data set"),
+    "eval": ("evaluating", "evaluate", "Score a model on labels, captions or boxes"),
+    "embed": ("embedding", "embed", "Turn pictures or text into vectors"),
+    "attention": ("attention", "attention", "Draw where a model looks"),
+    "check": ("checking", "check", "Find what is wrong with a data set"),
     "train": ("training", "train", "Run a recipe"),
     "export": ("exporting", "export", "Write a model for ONNX Runtime or transformers"),
     "merge": ("exporting", "merge", "Make an adapter and its base one model"),
-    "models": ("inspecting", "models", "List presets and pretrained models"),
+    "models": ("listing", "models", "List presets and pretrained models"),
 }
 
 

@@ -10,12 +10,11 @@ from torch import Tensor
 from vmt.apps.runner import Pictures, Runner, each_picture
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
-from vmt.base.hardware import core_count
-from vmt.base.threads import ordered_map
+from vmt.base.threads import core_count, ordered_map
 from vmt.data.images import Picture, name_of, read_image
 from vmt.infer.detection import Size, found_rows
 from vmt.infer.optimize import Mode
-from vmt.infer.streams import map_streams
+from vmt.infer.streams import finite, map_streams
 from vmt.models.base import Model
 from vmt.models.detr import DETR
 
@@ -80,7 +79,7 @@ class Detector:
             if isinstance(image, UnreadableFile):
                 return name, image
             objects = model.unpadded(processor.normalize(processor.stack([image]).to(runner.device)))
-            return name, (image.info["whole_size"], found_rows(objects)[0].cpu())
+            return name, (image.info["whole_size"], finite(found_rows(objects)[0]))
 
         if runner.device.type == "cpu":
             return map_streams(lambda picture: detect(decode(picture)), each_picture(pictures), runner.device)

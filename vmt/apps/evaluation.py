@@ -22,8 +22,9 @@ from vmt.data.boxed import Boxed
 from vmt.data.captioned import Captioned, has_captions, read_captioned
 from vmt.data.corpora import read_labelled_texts
 from vmt.data.labelled import Labelled
-from vmt.data.layouts import evaluated_split, read_labelled
+from vmt.data.layouts import read_labelled
 from vmt.data.shards import shards_in
+from vmt.data.split_names import to_evaluate
 from vmt.infer.captioning import caption_scores, references
 from vmt.infer.detection import coco_scores
 from vmt.infer.metrics import accuracy, mean_average_precision, recall
@@ -52,11 +53,11 @@ def evaluate_classes(classifier: Classifier, data: Labelled) -> Evaluation:
         best[index] = row.topk(best.shape[1]).indices
         if every is not None:
             every[index] = row
-    read = best[:, 0] >= 0
+    read, labels = best[:, 0] >= 0, torch.from_numpy(data.labels)
     require(read.any(), "none of the pictures could be read")
-    scores: dict[str, object] = {"count": int(read.sum()), **accuracy(best[read], data.labels[read])}
+    scores: dict[str, object] = {"count": int(read.sum()), **accuracy(best[read], labels[read])}
     if every is not None:
-        scores["mAP"] = mean_average_precision(every[read], data.labels[read])
+        scores["mAP"] = mean_average_precision(every[read], labels[read])
     return Evaluation(scores, int((~read).sum()))
 
 
@@ -66,7 +67,7 @@ def evaluate_captions(embedder: Embedder, data: Captioned) -> Evaluation:
     images = embedder.images(track(data.paths, "evaluating", "pictures", len(data)))
     read = images.any(1)
     require(read.any(), "none of the pictures could be read")
-    found = recall(images, texts, data.pairs[read[data.pairs[:, 0]]])
+    found = recall(images, texts, torch.from_numpy(data.pairs), read)
     return Evaluation({"count": int(read.sum()), **found}, int((~read).sum()))
 
 
@@ -99,13 +100,19 @@ def evaluate_writing(captioner: Captioner, data: Captioned) -> Evaluation:
 
 
 def evaluate(
-    data: Path, model: str | None, mode: Mode, device: str, labels: Labels | None, templates: list[str] | None
+    data: Path,
+    model: str | None,
+    mode: Mode,
+    device: str,
+    labels: Labels | None,
+    templates: list[str] | None,
+    captions: bool = False,
 ) -> Evaluation:
     """mAP on boxes; recall or BLEU on captions; on classes, a classifier's accuracy, or zero-shot accuracy."""
     prompted = labels is not None or templates is not None
     require(shards_in(data) or data.exists(), f"{data} does not exist")
     boxes = box_splits(data)
-    captions = not boxes and has_captions(data)
+    captions = captions or (not boxes and has_captions(data))
     runner = Runner(model or (DETECTOR if boxes else TWO_TOWERS if prompted or captions else CLASSIFIER), mode, device)
     if boxes or isinstance(runner.model, DETR | Flamingo):
         require(not prompted, "--labels and --templates are for zero-shot classification")
@@ -113,7 +120,7 @@ def evaluate(
             return evaluate_writing(Captioner(runner.model, mode, device), read_captioned(data))
         require(isinstance(runner.model, DETR), f"{data} has boxes, and {runner.name} is not a detector")
         boxes = boxes or required_box_splits(data)  # it says what is missing
-        return evaluate_boxes(Detector(runner.model, mode, device), boxes[evaluated_split(boxes)])
+        return evaluate_boxes(Detector(runner.model, mode, device), to_evaluate(boxes, data))
     embedder = Embedder(runner)
     chosen = embedder.runner.model
     if chosen.card.image is None:

@@ -40,8 +40,12 @@ class Generator:
         `temperature`, `top_k`, `top_p` or `seed` ask for sampling. The other options are
         `length_penalty`, `min_tokens`, `no_repeat` and `repetition_penalty`.
         """
-        rules, sampling, seed = self._settings(beams=beams, max_tokens=max_tokens, **options)
         prompts = [self.prompt(text) for text in ([texts] if isinstance(texts, str) else texts)]
+        return self.answer(prompts, beams=beams, max_tokens=max_tokens, **options)
+
+    def answer(self, prompts: Sequence[list[int]], **options: Any) -> list[str]:
+        """The same, for what `prompt` gave."""
+        rules, sampling, seed = self._settings(**options)
         written = write_all(self.model, prompts, rules, sampling, seed)
         self._report_unfinished(written, rules)
         return [self._text(ids) for ids in written]

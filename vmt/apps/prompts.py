@@ -21,7 +21,7 @@ from vmt.base.errors import require, some
 from vmt.base.files import PathLike, cache_folder, replacing
 from vmt.data.imagenet import imagenet_ids
 from vmt.data.labelled import tidy_label
-from vmt.data.tables import read_lines
+from vmt.data.text_files import read_lines
 from vmt.passes.linear import is_packed
 
 Labels = Sequence[str] | Mapping[str, str] | PathLike

@@ -20,7 +20,7 @@ from vmt.data.walk import expand
 from vmt.hub.identity import files_state, fingerprint, remembered_fingerprint
 from vmt.hub.loading import locate, read_checkpoint
 from vmt.infer.optimize import Mode, for_inference, precision_of
-from vmt.infer.streams import Outcome, map_pictures, map_streams
+from vmt.infer.streams import Outcome, finite, map_pictures, map_streams
 from vmt.models.base import Model
 from vmt.models.clip import CLIP
 from vmt.passes.linear import is_packed
@@ -79,7 +79,7 @@ class Runner:
         room = _TOKENS_AT_ONCE * (1 if self.device.type == "cpu" else 16)
         batches = order.split((costs.cumsum(0) // room).unique(return_counts=True)[1].tolist())
         done = map_streams(
-            lambda rows: (rows, function(processor.pad(ids, rows).to(self.device)).cpu()), batches, self.device
+            lambda rows: (rows, finite(function(processor.pad(ids, rows).to(self.device)))), batches, self.device
         )
         return track(done, "encoding text", "batches", len(batches)) if len(batches) > 4 else done
 

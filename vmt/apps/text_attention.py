@@ -55,7 +55,6 @@ def token_maps(model: Model, text: str, view: str = "rollout", layer: int | None
         ]
         for title, heat in _views(layers, view, layer) if layers else ():
             maps.append(TokenMap(f"{kind}, {title}", queries, keys, heat))
-    require(maps, "this model's attention kernel forms no weights to show")
     return maps
 
 

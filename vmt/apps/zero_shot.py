@@ -97,7 +97,7 @@ def _example_terms(embedder: Embedder, labels: dict[str, str], examples: Example
         data = splits.get("train") or next(iter(splits.values()))
     data = data.matched_to(list(labels), list(labels.values()), "the list of labels")
     vectors = embedder.images(data.inputs)
-    members = multi_hot(data.labels, len(labels)) * vectors.any(1, keepdim=True)
+    members = multi_hot(torch.from_numpy(data.labels), len(labels)) * vectors.any(1, keepdim=True)
     lacking = [repr(label) for label, count in zip(labels, members.sum(0), strict=True) if not count]
     require(not lacking, f"with examples, each label needs one that can be read; there is none for {some(lacking)}")
     return nearest_mean_terms(vectors, members)

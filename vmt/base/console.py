@@ -1,15 +1,19 @@
 """What commands and recipes share: messages and progress on stderr, and exits without tracebacks."""
 
+import atexit
+import gc
 import logging
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from vmt.base import world
-from vmt.base.errors import VmtError
+from vmt.base.errors import VmtError, require
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 log = logging.getLogger("vmt")
+_NO_MEMORY = "(?i)out of memory|(can't|cannot|failed to) allocate memory|bad_alloc|worker .* killed by signal: Killed"
 
 
 def printable(text: object) -> str:
@@ -67,9 +72,13 @@ class _StderrHandler(logging.Handler):
 
 def run_program(main: Callable[[], int | None]) -> NoReturn:
     """Run `main` and exit: 0 done, 1 some inputs failed (`main` returns it), 2 the call is wrong."""
+    # Importing torch makes many objects that stay. Searching them for cycles takes a quarter of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     log.handlers, log.propagate = [_StderrHandler()], False
     log.setLevel(logging.ERROR if world.rank() else logging.INFO)
     try:
+        _import_plugins()
         status = main() or 0
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -85,13 +94,21 @@ def run_program(main: Callable[[], int | None]) -> NoReturn:
     sys.exit(status)
 
 
+def _import_plugins() -> None:
+    """The user's own kernels, position schemes and families, which `VMT_PLUGINS` names."""
+    for file in map(Path, filter(None, os.environ.get("VMT_PLUGINS", "").split(os.pathsep))):
+        require(file.is_file() and file.suffix == ".py", f"VMT_PLUGINS names {file}, which is not a Python file")
+        sys.path.insert(0, str(file.absolute().parent))
+        import_module(file.stem)
+
+
 def _explain(error: Exception) -> str:
     if isinstance(error, VmtError):
         return str(error)
+    if isinstance(error, MemoryError) or re.search(_NO_MEMORY, str(error)):
+        return "out of memory; use a smaller model, picture size or batch (in training, --accumulate)"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
-        return "out of memory; use a smaller model, picture size or batch (in training, --accumulate)"
     if world.size() > 1 and re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
         return "another process of this job has ended; the same command resumes from the last save"
     return f"{type(error).__name__}: {' '.join(str(error).split())} (VMT_DEBUG=1 shows where)"

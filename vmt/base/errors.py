@@ -22,6 +22,10 @@ class UnreadableFile(VmtError):
         return f"{self.path}: {self.cause}"
 
 
+class UnknownName(VmtError):
+    """A name that is not among the choices."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise VmtError(message)
@@ -39,7 +43,7 @@ def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
         return options[name]
     close = difflib.get_close_matches(str(name), options, n=1)
     hint = f"did you mean {close[0]!r}? " if close else ""
-    raise VmtError(f"unknown {kind} {name!r}; {hint}choose from {some(options, 24)}")
+    raise UnknownName(f"unknown {kind} {name!r}; {hint}choose from {some(options, 24)}")
 
 
 def check_format(what: object, found: object, known: int) -> None:

@@ -81,8 +81,3 @@ def reuse_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         for option, value in ((trim_threshold, 1 << 30), (mmap_threshold, 1 << 28)):
             ctypes.CDLL(None).mallopt(option, value)
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -14,7 +14,7 @@ from PIL import Image
 from vmt.base.errors import VmtError
 from vmt.data.images import read_image
 from vmt.data.processor import Box
-from vmt.data.tables import open_text
+from vmt.data.text_files import open_text
 
 
 @dataclass(frozen=True, kw_only=True)

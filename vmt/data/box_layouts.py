@@ -6,7 +6,7 @@ from vmt.base.errors import require
 from vmt.base.files import read_json
 from vmt.data.boxed import Boxed
 from vmt.data.coco import read_coco
-from vmt.data.layouts import evaluated_split, split_named
+from vmt.data.split_names import split_named, to_evaluate
 from vmt.data.walk import is_litter
 from vmt.data.yolo import yolo_splits
 
@@ -30,9 +30,7 @@ def box_splits(data: Path) -> dict[str, Boxed]:
 
 
 def read_boxed(data: Path) -> Boxed:
-    """What to evaluate on: the validation split, else the test split, else everything."""
-    splits = required_box_splits(data)
-    return splits[evaluated_split(splits)]
+    return to_evaluate(required_box_splits(data), data)
 
 
 def required_box_splits(data: Path) -> dict[str, Boxed]:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from vmt.base.errors import require, some
+from vmt.data.labelled import class_numbers
 from vmt.data.strings import Strings
 
 PICTURE, CLASS, BOX, CROWD, AREA = 0, 1, slice(2, 6), 6, 7
@@ -34,6 +34,10 @@ class Boxed:
     def names(self) -> list[str]:
         return self.classes
 
+    @property
+    def inputs(self) -> Strings:
+        return self.paths
+
     def of(self, picture: int) -> np.ndarray:
         start, end = self.objects[:, PICTURE].searchsorted([picture, picture + 1])
         return self.objects[start:end]
@@ -49,10 +53,7 @@ class Boxed:
 
     def matched_to(self, names: Sequence[str], owner: str) -> Self:
         """The same objects, numbered by `owner`'s classes, which are matched by name."""
-        numbers = {name.replace("_", " ").casefold(): number for number, name in enumerate(names)}
-        found = np.array([numbers.get(name.replace("_", " ").casefold(), -1) for name in self.classes], int)
-        unknown = [repr(self.classes[index]) for index in np.flatnonzero((found < 0) & (self.counts() > 0))]
-        require(not unknown, f"{owner} has no class {some(unknown)}; its classes are {some(names)}")
+        found = np.array(class_numbers(self.classes, self.counts(), names, names, owner), int)
         objects = self.objects.copy("F")
         objects[:, CLASS] = found[objects[:, CLASS].astype(int)]
         return replace(self, classes=list(names), objects=objects)

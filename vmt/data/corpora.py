@@ -1,19 +1,25 @@
 """Text on disk: parallel files, running text, and tables of text and label."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from vmt.base.console import log
 from vmt.base.errors import require, some
+from vmt.data.headers import LABEL_HEADERS, SPLIT_HEADERS
 from vmt.data.labelled import Labelled
-from vmt.data.layouts import LABEL_HEADERS, SPLITS
+from vmt.data.split_names import by_split, rows_by_split, to_evaluate
 from vmt.data.splits import Splits, stratified_share
 from vmt.data.strings import Strings
-from vmt.data.tables import Table, open_text, read_lines
+from vmt.data.tables import Table, tables_in
+from vmt.data.text_files import open_text, read_lines
 from vmt.data.walk import is_litter
+
+T = TypeVar("T")
 
 TEXT_HEADERS = ("text", "sentence", "review", "content", "message", "comment", "body", "description", "title")
 
@@ -25,6 +31,10 @@ class Parallel:
 
     def __len__(self) -> int:
         return len(self.sources)
+
+    @property
+    def inputs(self) -> Strings:
+        return self.sources
 
     def take(self, indices: np.ndarray) -> Self:
         return type(self)(self.sources.take(indices), self.targets.take(indices))
@@ -39,7 +49,7 @@ def find_parallel(data: Path, source: str, target: str) -> dict[str, Parallel]:
         stem = str(data).removesuffix(f".{source}").removesuffix(f".{target}")
         return {"train": read_parallel(Path(f"{stem}.{source}"), Path(f"{stem}.{target}"))}
     files = sorted(path for path in data.iterdir() if path.suffix == f".{source}" and not is_litter(path.name))
-    named = {SPLITS[name]: path for path in files if (name := path.name.lower().partition(".")[0]) in SPLITS}
+    named = by_split(files)
     require(named or len(files) == 1, f"{data} needs train.{source} and train.{target}; check --source and --target")
     return {
         name: read_parallel(path, path.with_suffix(f".{target}"))
@@ -77,25 +87,29 @@ def read_running_text(data: Path) -> str:
 
 
 def find_labelled_texts(data: Path) -> dict[str, Labelled]:
-    """By split, from a folder of tables such as train.tsv and dev.tsv; or one table."""
+    """By split, from one table, or a folder of tables such as train.tsv and dev.tsv."""
+
+    def rows(path: Path) -> dict[str, Iterable[tuple[int, dict[str, str]]]]:
+        wanted = {"text": TEXT_HEADERS, "label": (*LABEL_HEADERS, "sentiment")}
+        return rows_by_split(Table(path, wanted, {"split": SPLIT_HEADERS}))
+
+    def without_test(splits: dict[str, T]) -> dict[str, T]:  # it is often published without labels
+        return {name: each for name, each in splits.items() if name != "test"} or splits
+
     if not data.is_dir():
-        return {"train": _labelled_texts(data)}
-    tables = (path for path in sorted(data.iterdir()) if path.suffix.lower() in (".csv", ".tsv", ".txt"))
-    named = {SPLITS[path.stem.lower()]: path for path in tables if path.stem.lower() in SPLITS}
+        return {name: _labelled_texts(each, data) for name, each in without_test(rows(data)).items()}
+    named = without_test(by_split(tables_in(data)))
     require(named, f"{data} needs a table such as train.csv, with the columns text and label")
-    if len(named) > 1:
-        named.pop("test", None)  # it is often published without labels
-    return {name: _labelled_texts(path) for name, path in named.items()}
+    return {name: _labelled_texts(chain(*rows(path).values()), path) for name, path in named.items()}
 
 
 def read_labelled_texts(data: Path) -> Labelled:
-    found = find_labelled_texts(data)
-    return found.get("val") or next(iter(found.values()))
+    return to_evaluate(find_labelled_texts(data), data)
 
 
-def _labelled_texts(path: Path) -> Labelled:
+def _labelled_texts(rows: Iterable[tuple[int, dict[str, str]]], path: Path) -> Labelled:
     pairs, empty = [], []
-    for line, row in Table(path, {"text": TEXT_HEADERS, "label": (*LABEL_HEADERS, "sentiment")}):
+    for line, row in rows:
         if row["text"] and row["label"]:
             pairs.append((row["text"].replace("\r\n", "\n"), row["label"]))
         else:
@@ -115,7 +129,7 @@ def hold_out_texts(texts: Strings, strata: np.ndarray, seed: int, share: float) 
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def labelled_text_splits(data: Path, val: Path | None, seed: int) -> Splits:
+def labelled_text_splits(data: Path, val: Path | None, seed: int) -> Splits[Labelled]:
     found = find_labelled_texts(data)
     require("train" in found, f"{data} has no training split")
     train, given = found["train"], read_labelled_texts(val) if val else found.get("val")

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from vmt.base.errors import VmtError, require
-from vmt.data.tables import Table, read_lines
+from vmt.data.tables import Table
+from vmt.data.text_files import read_lines
 from vmt.data.walk import walk
 
 _TRUTH = "ILSVRC2012_validation_ground_truth.txt"

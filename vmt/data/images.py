@@ -45,6 +45,8 @@ def read_image(source: Picture | BinaryIO, at_least: int | None = None) -> Image
             raise ValueError("a folder or device, not a picture")
         with open(source, "rb") as file:
             return _decode(file, at_least)
+    except MemoryError:  # no fault of the file's
+        raise
     except Exception as error:  # decoders raise many types on damaged files
         raise UnreadableFile(name_of(source), getattr(error, "strerror", None) or str(error)) from None
 

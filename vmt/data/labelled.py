@@ -9,11 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from vmt.base.console import log
-from vmt.base.errors import VmtError, require, some
+from vmt.base.errors import require, some
 from vmt.data.imagenet import class_name
 from vmt.data.strings import Strings
 
@@ -24,7 +22,7 @@ class Labelled:
     """Paths of pictures, or texts."""
     classes: list[str]
     """Class ids: folder names, or a table's labels."""
-    labels: Tensor
+    labels: np.ndarray
     """(pictures, most labels of one picture): indices into `classes`, padded with -1."""
 
     @classmethod
@@ -48,14 +46,14 @@ class Labelled:
         rank = {label: index for index, label in enumerate(ids)}
         labels = np.array([rank[label] for label in composed], np.int32)[np.asarray(numbers)]
         if not merge or (np.diff(np.sort(hashes)) != 0).all():
-            return cls(rows, ids, torch.from_numpy(labels)[:, None])
+            return cls(rows, ids, labels[:, None])
         _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
         row, label = np.unique(np.stack((first[group], labels)), axis=1)
         kept, start, picture = np.unique(row, return_index=True, return_inverse=True)
         slot = np.arange(len(row)) - start[picture]
         table = np.full((len(kept), slot.max() + 1), -1, np.int32)
         table[picture, slot] = label
-        return cls(rows.take(kept), ids, torch.from_numpy(table))
+        return cls(rows.take(kept), ids, table)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -70,11 +68,11 @@ class Labelled:
 
     def counts(self) -> np.ndarray:
         """The pictures in each class."""
-        return np.bincount(self.labels[self.labels >= 0].numpy(), minlength=len(self.classes))
+        return np.bincount(self.labels[self.labels >= 0], minlength=len(self.classes))
 
     def rarest_labels(self) -> np.ndarray:
         """For each picture, the one of its labels that has the fewest pictures."""
-        labels = self.labels.numpy()
+        labels = self.labels
         sizes = np.append(self.counts(), len(self) + 1)[labels]
         return labels[np.arange(len(labels)), sizes.argmin(1)]
 
@@ -83,21 +81,26 @@ class Labelled:
 
     def digest(self) -> str:
         content = hashlib.sha256(f"{self.inputs.digest()} {self.classes}".encode(errors="replace"))
-        content.update(self.labels.contiguous().numpy().data)
+        content.update(np.ascontiguousarray(self.labels).data)
         return content.hexdigest()[:16]
 
     def matched_to(self, ids: Sequence[str], names: Sequence[str], owner: str) -> Self:
         """The same pictures, numbered by `owner`'s classes."""
-        found = match_classes(self.classes, ids, names)
-        used = [index for index, count in enumerate(self.counts()) if count]
-        unknown = [repr(self.classes[index]) for index in used if not found[index]]
-        require(not unknown, f"{owner} has no class {some(unknown)}; its classes are {some(ids)}")
-        for index in used:
-            if len(found[index]) > 1:
-                choices = some(ids[match] for match in found[index])
-                raise VmtError(f"class {self.classes[index]!r} is ambiguous in {owner}; use one of {choices}")
-        numbers = torch.tensor([*(matches[0] if matches else -1 for matches in found), -1], dtype=torch.int32)
-        return replace(self, classes=list(ids), labels=numbers[self.labels])
+        numbers = class_numbers(self.classes, self.counts(), ids, names, owner)
+        return replace(self, classes=list(ids), labels=np.array([*numbers, -1], np.int32)[self.labels])
+
+
+def class_numbers(
+    classes: Sequence[str], counts: np.ndarray, ids: Sequence[str], names: Sequence[str], owner: str
+) -> list[int]:
+    """Each class's place among `owner`'s. One that has no samples may have none, and gets -1."""
+    found, used = match_classes(classes, ids, names), np.flatnonzero(counts).tolist()
+    unknown = [repr(classes[index]) for index in used if not found[index]]
+    require(not unknown, f"{owner} has no class {some(unknown)}; its classes are {some(ids)}")
+    for index in used:
+        choices = some(ids[match] for match in found[index])
+        require(len(found[index]) == 1, f"class {classes[index]!r} is ambiguous in {owner}; use one of {choices}")
+    return [matches[0] if matches else -1 for matches in found]
 
 
 def tidy_label(label: str) -> str:

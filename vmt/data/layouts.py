@@ -2,28 +2,20 @@
 
 import os
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vmt.base.console import log
-from vmt.base.errors import VmtError, choose, require, some
+from vmt.base.errors import VmtError, require, some
+from vmt.data.headers import LABEL_HEADERS, PATH_HEADERS, SPLIT_HEADERS
 from vmt.data.imagenet import flat_validation_labels
 from vmt.data.labelled import Labelled
-from vmt.data.shards import has_notes, noted_pictures, shards_in
-from vmt.data.tables import PATH_HEADERS, TABLE_SUFFIXES, PathResolver, Table, read_lines
+from vmt.data.paths import PathResolver
+from vmt.data.shards import has_notes, noted_pictures, shards_by_split, shards_in
+from vmt.data.split_names import SPLITS, rows_by_split, to_evaluate
+from vmt.data.tables import TABLE_SUFFIXES, Table, tables_in
+from vmt.data.text_files import read_lines
 from vmt.data.walk import is_litter, is_picture_name, subfolders, walk
-
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-LABEL_HEADERS = ("label", "labels", "class", "category", "tags", "classname", "classes", "tag", "target")
-
-
-def split_named(name: str) -> str | None:
-    """The split that a word of a file's name stands for, as in `instances_val2017`."""
-    return next((SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS), None)
 
 
 def find_splits(data: Path) -> dict[str, Labelled]:
@@ -39,7 +31,7 @@ def find_splits(data: Path) -> dict[str, Labelled]:
             return find_splits(inner)
     folders = subfolders(data)
     parts = {SPLITS[name.lower()]: data / name for name in folders if name.lower() in SPLITS}
-    parts |= {SPLITS[file.stem.lower()]: file for file in _tables(data) if _stands_for_split(file, parts)}
+    parts |= {SPLITS[file.stem.lower()]: file for file in tables_in(data) if _stands_for_split(file, parts)}
     if "train" not in parts and "val" not in parts:
         return _folder_splits(data)
     if "test" in parts and not (parts["test"].is_dir() and subfolders(parts["test"])):
@@ -47,40 +39,23 @@ def find_splits(data: Path) -> dict[str, Labelled]:
     return {name: read_labelled(part) for name, part in parts.items()}
 
 
-def evaluated_split(names: Container[str]) -> str:
-    return next(name for name in ("val", "test", "train") if name in names)
-
-
 def read_labelled(data: Path) -> Labelled:
-    """What to evaluate on: the validation split, else the test split, else everything."""
-    splits = find_splits(data)
-    name = evaluated_split(splits)
-    if len(splits) > 1:
-        log.info(f"using the {name} split of {data}")
-    return splits[name]
+    return to_evaluate(find_splits(data), data)
 
 
 def _shard_splits(shards: list[Path]) -> dict[str, Labelled]:
-    """A shard's name tells its split. A classes.txt beside them names the numbers that are used as labels."""
+    """A classes.txt beside them names the numbers that are used as labels."""
     listed = shards[0].with_name("classes.txt")
     names = {str(number): name for number, name in enumerate(read_lines(listed))} if listed.is_file() else {}
 
-    def split_of(shard: Path) -> str:
-        return split_named(shard.stem) or "train"
-
-    def pairs(split: str) -> Iterator[tuple[str, str]]:
-        for path, label in noted_pictures([shard for shard in shards if split_of(shard) == split], "label"):
+    def pairs(some_shards: list[Path]) -> Iterator[tuple[str, str]]:
+        for path, label in noted_pictures(some_shards, "label"):
             if label:
                 yield path, names.get(label, label)
             else:
                 log.warning(f"left out {path}, which has no label")
 
-    return {split: Labelled.from_pairs(pairs(split), merge=False) for split in sorted(set(map(split_of, shards)))}
-
-
-def _tables(folder: Path) -> list[Path]:
-    names = (name for name in os.listdir(folder) if name.lower().endswith(TABLE_SUFFIXES))
-    return sorted(folder / name for name in names if not is_litter(name))
+    return {split: Labelled.from_pairs(pairs(each), merge=False) for split, each in shards_by_split(shards).items()}
 
 
 def _stands_for_split(table: Path, folders: dict[str, Path]) -> bool:
@@ -102,7 +77,7 @@ def _folder_splits(folder: Path) -> dict[str, Labelled]:
         if pairs := flat_validation_labels(folder):
             return {"train": Labelled.from_pairs(pairs)}
         beside = [Path(f"{folder.absolute()}{suffix}") for suffix in TABLE_SUFFIXES]
-        tables = [path for path in (*_tables(folder), *beside) if path.is_file() and _is_label_table(path)]
+        tables = [path for path in (*tables_in(folder), *beside) if path.is_file() and _is_label_table(path)]
         require(len(tables) < 2, f"{folder} has several label tables ({some(tables)}); name one of them")
         if tables:
             return _table_splits(tables[0], folder)
@@ -119,27 +94,22 @@ def _folder_splits(folder: Path) -> dict[str, Labelled]:
 
 
 def _open_table(path: Path) -> Table:
-    return Table(path, {"path": PATH_HEADERS, "label": LABEL_HEADERS}, {"split": ("split", "set", "subset")})
+    return Table(path, {"path": PATH_HEADERS, "label": LABEL_HEADERS}, {"split": SPLIT_HEADERS})
 
 
 def _table_splits(path: Path, folder: Path | None = None) -> dict[str, Labelled]:
     table, resolve = _open_table(path), PathResolver(path, [folder] if folder else [])
     # A single label may hold commas ("tench, Tinca tinca"); under a plural header they part labels.
-    separators = re.compile("[;|,]" if table.headers.get("label") in ("labels", "tags", "classes") else "[;|]")
+    separators = re.compile("[;|,]" if table.headers["label"].endswith(("labels", "tags", "classes")) else "[;|]")
 
-    def split_of(line: int, row: dict[str, str]) -> str:
-        return choose(f"split ({path}, line {line})", row.get("split", "train").lower(), SPLITS)
+    def pairs(rows: Iterable[tuple[int, dict[str, str]]]) -> Iterator[tuple[str, str]]:
+        for line, row in rows:
+            labels = [label.strip() for label in separators.split(row["label"]) if label.strip()]
+            if not (row["path"] and labels):
+                raise VmtError(f"{path}, line {line}: the {'label' if row['path'] else 'path'} is empty")
+            picture = resolve(row["path"])
+            yield from ((picture, label) for label in labels)
 
-    def pairs(split: str) -> Iterator[tuple[str, str]]:
-        for line, row in table:
-            if split_of(line, row) == split:
-                labels = [label.strip() for label in separators.split(row["label"]) if label.strip()]
-                if not (row["path"] and labels):
-                    raise VmtError(f"{path}, line {line}: the {'label' if row['path'] else 'path'} is empty")
-                picture = resolve(row["path"])
-                yield from ((picture, label) for label in labels)
-
-    names = {split_of(*row) for row in table} if "split" in table.headers else {"train"}
-    splits = {name: Labelled.from_pairs(pairs(name)) for name in sorted(names)}
+    splits = {name: Labelled.from_pairs(pairs(rows)) for name, rows in rows_by_split(table).items()}
     require(any(splits.values()), f"{path} has no rows")
     return splits

@@ -98,14 +98,14 @@ class LabelledPictures(Pictures):
         start_size: float = 1.0,
     ) -> None:
         super().__init__(data.inputs, processor, augmenter, _repeat_rare(data) if balance else None, start_size)
-        self.data = data
+        self.data, self.labels = data, torch.from_numpy(data.labels)
 
     def complete(self, batch: Batch, draw: Draw) -> Batch:
-        return batch | {"labels": self.data.labels[batch["index"]].long()}
+        return batch | {"labels": self.labels[batch["index"]].long()}
 
     def class_shares(self) -> Tensor:
         """The share of an epoch's pictures that have each label."""
-        labels = self.data.labels[self.pool]
+        labels = self.labels[self.pool]
         return labels[labels >= 0].bincount(minlength=len(self.data.classes)) / len(self)
 
 
@@ -126,9 +126,9 @@ class CaptionedPictures(Pictures):
         self, data: Captioned, processor: Processor, augmenter: Augmenter | None, each: int, start_size: float = 1.0
     ) -> None:
         super().__init__(data.paths, processor, augmenter, start_size=start_size)
-        self.data = data
+        self.data, self.pairs = data, torch.from_numpy(data.pairs)
         self.ids = self.encode()
-        self.counts = data.pairs[:, 0].bincount()
+        self.counts = self.pairs[:, 0].bincount()
         self.starts, self.each = self.counts.cumsum(0) - self.counts, min(each, int(self.counts.max()))
 
     def encode(self) -> Sequences:
@@ -139,7 +139,7 @@ class CaptionedPictures(Pictures):
             order = np.random.default_rng(draw.seed_of(index)).permutation(int(self.counts[index]))
             return int(self.starts[index]) + np.resize(order, self.each)  # repeats, if it has too few
 
-        return self.data.pairs[np.stack([some_pairs(index) for index in pictures.tolist()]), 1]
+        return self.pairs[np.stack([some_pairs(index) for index in pictures.tolist()]), 1]
 
     def complete(self, batch: Batch, draw: Draw) -> Batch:
         captions = self.some_captions(batch["index"], draw)

@@ -9,6 +9,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from vmt.base.files import cache_folder, partial_name
+from vmt.data.captioned import Captioned
+from vmt.data.layouts import read_labelled
 
 
 def _written_once(name: str, write: Callable[[Path], None]) -> Path:
@@ -56,3 +58,13 @@ def shapes() -> Path:
             (folder / f"{index:03d}.txt").write_text("\n".join(lines))
 
     return _written_once("shapes", write)
+
+
+def captioned_digits() -> Captioned:
+    sample = read_labelled(digits())
+    words = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+    forms = ("a handwritten {word}", "the digit {digit}", "a photo of a {word}.", "{word}", "number {digit} in ink")
+    labelled = zip(sample.inputs, sample.labels[:, 0].tolist(), strict=True)
+    return Captioned.from_pairs(
+        (path, form.format(word=words[digit], digit=digit)) for path, digit in labelled for form in forms
+    )

@@ -15,6 +15,7 @@ from vmt.base.console import log, track
 from vmt.base.errors import require
 from vmt.base.files import cache_folder, read_json, write_json
 from vmt.data.members import member_path
+from vmt.data.split_names import split_named
 from vmt.data.walk import is_litter, is_picture_name
 
 _NOTES = {"cls": "label", "class": "label", "label": "label", "txt": "caption", "text": "caption", "caption": "caption"}
@@ -32,6 +33,14 @@ def shards_in(data: Path) -> list[Path]:
     found = [data] if data.exists() else list(map(Path, braceexpand(str(data), escape=False)))
     require(any(map(Path.exists, found)), f"{data} does not exist")
     return found
+
+
+def shards_by_split(shards: list[Path]) -> dict[str, list[Path]]:
+    """A shard's name tells its split."""
+    splits: dict[str, list[Path]] = {}
+    for shard in shards:
+        splits.setdefault(split_named(shard.stem) or "train", []).append(shard)
+    return dict(sorted(splits.items()))
 
 
 def has_notes(shards: list[Path], kind: str) -> bool:

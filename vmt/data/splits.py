@@ -1,8 +1,5 @@
-"""Holding pictures out for validation, and finding those that are on both sides."""
+"""Training and validation samples, and holding some out where none are given."""
 
-import hashlib
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Protocol, Self, TypeVar
@@ -12,6 +9,7 @@ import numpy as np
 from vmt.base.console import log
 from vmt.base.errors import require, some
 from vmt.data.batches import Data, Source
+from vmt.data.copies import identical_files, report_copies
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import find_splits, read_labelled
 from vmt.data.strings import Strings
@@ -19,73 +17,50 @@ from vmt.data.strings import Strings
 MOST_HELD_OUT = 10_000
 
 
-@dataclass(frozen=True)
-class Splits:
-    train: Labelled
-    val: Labelled
-    held_out: bool = False
-    """Whether vmt chose the validation pictures, and so must record which."""
-
+class _Samples(Protocol):
     @property
-    def multi_label(self) -> bool:
-        return self.train.multi_label or self.val.multi_label
-
-    def summary(self, unit: str) -> str:
-        return (
-            f"{len(self.train.classes):,} classes; {len(self.train):,} {unit} to train on, "
-            f"{len(self.val):,} {'held out ' * self.held_out}to validate on"
-        )
-
-    def as_data(self, train: Source, val: Source, batch_size: int) -> Data:
-        val.names = self.val.inputs
-        return Data(train, val, batch_size, _facts(self), self.val.inputs if self.held_out else None)
-
-
-class _Pictured(Protocol):
-    @property
-    def paths(self) -> Strings: ...
+    def inputs(self) -> Strings:
+        """Each sample's path or text."""
 
     def take(self, indices: np.ndarray) -> Self: ...
 
     def digest(self) -> str: ...
 
 
-P = TypeVar("P", bound=_Pictured)
+S = TypeVar("S", bound=_Samples)
 
 
 @dataclass(frozen=True)
-class Pair(Generic[P]):
-    """Training and validation pictures, with whatever goes with them."""
+class Splits(Generic[S]):
+    train: S
+    val: S
+    held_out: bool = False
+    """Whether vmt chose the validation samples, and so must record which."""
 
-    train: P
-    val: P
-    held_out: bool
-
-    def summary(self) -> str:
+    def summary(self, unit: str = "pictures") -> str:
         held = "held out " * self.held_out
-        return f"{len(self.train.paths):,} pictures to train on, {len(self.val.paths):,} {held}to validate on"
+        return f"{len(self.train.inputs):,} {unit} to train on, {len(self.val.inputs):,} {held}to validate on"
 
     def as_data(self, train: Source, val: Source, batch_size: int) -> Data:
-        return Data(train, val, batch_size, _facts(self), self.val.paths if self.held_out else None)
+        val.names = self.val.inputs
+        facts = {"training data": self.train.digest(), "validation data": self.val.digest()}
+        return Data(train, val, batch_size, facts, self.val.inputs if self.held_out else None)
 
 
-def _facts(splits: Splits | Pair[P]) -> dict[str, str]:
-    return {"training data": splits.train.digest(), "validation data": splits.val.digest()}
-
-
-def with_validation(train: P, val: P | None, seed: int) -> Pair[P]:
+def with_validation(train: S, val: S | None, seed: int) -> Splits[S]:
     """Without `val`, a tenth of the pictures is held out."""
     if val is None:
-        kept, held = hold_out(train.paths, np.zeros(len(train.paths), int), seed, share=0.1)
-        pair = Pair(train.take(kept), train.take(held), held_out=True)
+        kept, held = hold_out(train.inputs, np.zeros(len(train.inputs), int), seed, share=0.1)
+        splits = Splits(train.take(kept), train.take(held), held_out=True)
     else:
-        report_copies(train.paths, val.paths)
-        pair = Pair(train, val, held_out=False)
-    require(len(pair.train.paths) > 1 and len(pair.val.paths), "too few different pictures to train and validate on")
-    return pair
+        report_copies(train.inputs, val.inputs)
+        splits = Splits(train, val)
+    enough = len(splits.train.inputs) > 1 and len(splits.val.inputs)
+    require(enough, "too few different pictures to train and validate on")
+    return splits
 
 
-def labelled_splits(data: Path, val: Path | None, seed: int) -> Splits:
+def labelled_splits(data: Path, val: Path | None, seed: int) -> Splits[Labelled]:
     """Training and validation pictures with the same classes. With no validation set, some are held out."""
     found = find_splits(data)
     require("train" in found, f"{data} has no training split")
@@ -121,37 +96,3 @@ def hold_out(paths: Strings, strata: np.ndarray, seed: int, share: float = 0.2) 
     if copies:
         log.warning(f"kept out of validation, as they have copies: {some(copies.values(), 3)}")
     return np.flatnonzero(~held), np.flatnonzero(held)
-
-
-def report_copies(train: Strings, val: Strings) -> None:
-    if copies := identical_files(train, val):
-        pairs = (f"{val[index]} = {twin}" for index, twin in copies.items())
-        log.warning(f"validation scores will be too high, as copies are in both splits: {some(pairs, 3)}")
-
-
-def identical_files(first: Iterable[str], second: Strings) -> dict[int, str]:
-    """For each index into `second` whose bytes are in `first` too, that file of `first`."""
-
-    def size(path: str) -> int:
-        return os.path.getsize(path) if os.path.isfile(path) else 0
-
-    def digest(path: str, length: int = -1) -> bytes | str:
-        try:
-            with open(path, "rb") as file:
-                return hashlib.sha256(file.read(length)).digest()
-        except OSError:
-            return path  # whoever reads it as a picture will report it
-
-    starts: dict[int, dict[bytes | str, list[int]]] = {}
-    for index, path in enumerate(second):
-        if length := size(path):
-            starts.setdefault(length, {}).setdefault(digest(path, 4096), []).append(index)
-    copies: dict[int, str] = {}
-    whole: dict[bytes | str, list[int]] = {}
-    for path in first:
-        if (alike := starts.get(size(path))) and (start := digest(path, 4096)) in alike:
-            while alike[start]:  # each file is read whole at most once
-                index = alike[start].pop()
-                whole.setdefault(digest(second[index]), []).append(index)
-            copies |= dict.fromkeys(whole.pop(digest(path), []), path)
-    return copies

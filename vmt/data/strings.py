@@ -3,33 +3,46 @@
 import hashlib
 from array import array
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
-import torch
 
 
 class Strings:
-    """Held in two tensors rather than as objects.
+    """Held in two arrays rather than as objects.
 
     Reading a Python object writes its reference count, so each forked worker would come to copy
-    the whole list. Tensors stay shared, whether workers are forked or spawned.
+    the whole list. Arrays stay shared.
     """
 
     def __init__(self, strings: Iterable[str]) -> None:
-        data, ends = bytearray(b"\0"), array("q", [1])  # torch cannot wrap an empty buffer
+        data, ends = bytearray(), array("q", [0])
         for string in strings:
             data += string.encode("utf-8", "surrogatepass")
             ends.append(len(data))
-        self._data = torch.frombuffer(data, dtype=torch.uint8)
-        self._ends = torch.frombuffer(ends, dtype=torch.int64)
+        self._data, self._ends = np.frombuffer(data, np.uint8), np.frombuffer(ends, np.int64)
+
+    @cached_property
+    def _tensors(self) -> list[Any]:
+
+        import torch
+
+        return [torch.tensor(self._data), torch.tensor(self._ends)]
+
+    def __getstate__(self) -> list[Any]:
+        """torch hands tensors to spawned workers in shared memory."""
+        return self._tensors
+
+    def __setstate__(self, tensors: list[Any]) -> None:
+        self._data, self._ends = (each.numpy() for each in tensors)
 
     def __len__(self) -> int:
         return len(self._ends) - 1
 
     def __getitem__(self, index: int | np.integer) -> str:
-        ends = self._ends.numpy()
-        return str(self._data.numpy()[ends[index] : ends[index + 1]].data, "utf-8", "surrogatepass")
+        return str(self._data[self._ends[index] : self._ends[index + 1]].data, "utf-8", "surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
         return self._at(range(len(self)))
@@ -46,5 +59,5 @@ class Strings:
         return content.hexdigest()[:16]
 
     def _at(self, indices: Iterable[int]) -> Iterator[str]:
-        data, ends = self._data.numpy().data, self._ends.numpy().data
+        data, ends = self._data.data, self._ends.data
         return (str(data[ends[index] : ends[index + 1]], "utf-8", "surrogatepass") for index in indices)

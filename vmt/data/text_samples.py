@@ -41,7 +41,7 @@ def number_pairs(count: int = 4000) -> Parallel:
     return Parallel(*sides)
 
 
-def number_languages() -> Splits:
+def number_languages() -> Splits[Labelled]:
     """Synthetic: which of the two languages a list of numbers is in."""
     pairs = number_pairs(600)
     sides = ((pairs.sources, "English"), (pairs.targets, "German"))

@@ -5,26 +5,36 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from vmt.base.errors import VmtError
+from vmt.base.errors import VmtError, require, some
 from vmt.data.boxed import CLASS, Boxed, boxed_from, checked_corners
 from vmt.data.labelled import tidy_label
-from vmt.data.layouts import split_named
-from vmt.data.tables import open_text, read_lines
+from vmt.data.paths import PathResolver
+from vmt.data.split_names import SPLITS, split_named
+from vmt.data.text_files import open_text, read_lines
 from vmt.data.walk import subfolders, walk
 
 _IN_PIXELS = "the numbers are pixels, where YOLO has shares of the picture"
 
 
 def yolo_splits(folder: Path, description: Path | None = None) -> dict[str, Boxed]:
-    """`images/SPLIT`, `SPLIT/images` or `images`, each with `labels` in its place; or labels beside the pictures."""
+    """Where its YAML file says; else `images/SPLIT`, `SPLIT/images` or `images`, or labels beside the pictures."""
+    description, settings = _description(folder, description)
+    names = settings.get("names") or _listed_names(folder)
     outer = {name: folder / name / "images" for name in subfolders(folder)}
     inner = {name: folder / "images" / name for name in subfolders(folder / "images")} if "images" in outer else {}
     parts = {split: path for name, path in (inner or outer).items() if (split := split_named(name)) and path.is_dir()}
-    names = _yolo_names(folder, description)
     if not (names or (folder / "labels").is_dir() or any((path.parent / "labels").is_dir() for path in parts.values())):
         return {}
-    splits = {split: _read_yolo(folder, path, names) for split, path in (parts or {"train": folder}).items()}
+    stated = {SPLITS[key]: _pictures_at(folder, settings, key) for key in SPLITS if settings.get(key)}
+    lost = [split for split, paths in stated.items() if not paths and split != "test" and split not in parts]
+    require(not (lost and any(stated.values())), f"{description} gives a path for {some(lost)} that has no pictures")
+    pictures = {split: stated.get(split) or list(walk(path)) for split, path in parts.items()}
+    pictures |= {split: paths for split, paths in stated.items() if paths}
+    splits = {
+        split: _read_yolo(folder, paths, names) for split, paths in (pictures or {"train": list(walk(folder))}).items()
+    }
     classes = names or [str(number) for number in range(max(len(each.classes) for each in splits.values()))]
     # Beside the pictures, text files with no box in them may be captions.
     boxed = any(
@@ -33,10 +43,11 @@ def yolo_splits(folder: Path, description: Path | None = None) -> dict[str, Boxe
     return {split: replace(each, classes=classes) for split, each in splits.items()} if boxed else {}
 
 
-def _yolo_names(folder: Path, description: Path | None) -> list[str]:
+def _description(folder: Path, given: Path | None) -> tuple[Path | None, dict[str, Any]]:
+    """The YAML file that names the classes, and its content, with `names` as a list."""
     import yaml
 
-    for path in [description] if description else sorted((*folder.glob("*.yaml"), *folder.glob("*.yml"))):
+    for path in [given] if given else sorted((*folder.glob("*.yaml"), *folder.glob("*.yml"))):
         try:
             with open_text(path) as file:
                 content = yaml.load(file, yaml.BaseLoader)  # all text, or the class `no` would be false
@@ -47,14 +58,32 @@ def _yolo_names(folder: Path, description: Path | None) -> list[str]:
         except (yaml.YAMLError, ValueError) as error:
             raise VmtError(f"{path} is not a YOLO description: {' '.join(str(error).split())}") from None
         if isinstance(names, list):
-            return [tidy_label(str(name)) for name in names]
+            return path, content | {"names": [tidy_label(str(name)) for name in names]}
+    return None, {}
+
+
+def _listed_names(folder: Path) -> list[str]:
     listed = [folder / name for name in ("classes.txt", "labels/classes.txt", "obj.names") if (folder / name).is_file()]
     return [tidy_label(line) for line in read_lines(listed[0]) if line.strip()] if listed else []
 
 
-def _read_yolo(root: Path, folder: Path, names: list[str]) -> Boxed:
+def _pictures_at(folder: Path, settings: dict[str, Any], split: str) -> list[str]:
+    """From a folder, a file that lists pictures, or several of either. Roboflow writes a `../` too many."""
+    root = folder / str(settings.get("path", "")).replace("\\", "/")
+    found: list[str] = []
+    for each in settings[split] if isinstance(settings[split], list) else [settings[split]]:
+        name = str(each).replace("\\", "/")
+        place = next(filter(Path.exists, (folder / name.removeprefix("../"), root / name, folder / name)), None)
+        if place and place.is_file():
+            found += map(PathResolver(place), filter(None, map(str.strip, read_lines(place))))
+        elif place:
+            found += walk(place)
+    return found
+
+
+def _read_yolo(root: Path, paths: list[str], names: list[str]) -> Boxed:
     """A picture without a label file has no objects. A polygon counts as the box around it."""
-    paths, values, faults = list(walk(folder)), array("d"), []
+    values, faults = array("d"), []
     for picture, path in enumerate(paths):
         for place, line in _yolo_lines(root, path):
             try:

@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 
 from vmt.base.card import Card
-from vmt.base.errors import VmtError, require
+from vmt.base.errors import UnknownName, VmtError, require
 from vmt.base.files import read_json, replacing, write_json
 from vmt.data.text import Tokenizer
 from vmt.hub.adapters import with_base
@@ -51,7 +51,11 @@ def read_folder(folder: Path, card: Card, base: Tensors) -> Model:
     if card.base:
         changed = f"{folder} is an adapter for other weights than those now at {card.base.source}"
         tensors = with_base(tensors, base, card.base.digest, changed)
-    model = assemble(Config.from_json(card.architecture), tensors, folder)
+    try:
+        model = assemble(Config.from_json(card.architecture), tensors, folder)
+    except UnknownName as error:
+        advice = "If it is an extension's, import that first, or name its file in VMT_PLUGINS"
+        raise VmtError(f"{folder} has an {error}. {advice}") from None
     outputs = len(model.card.labels)
     require(len(card.labels) == outputs, f"{folder} has {len(card.labels)} labels for {outputs} outputs")
     model.card, model.tokenizer = card, read_tokenizer(folder) if card.text else None

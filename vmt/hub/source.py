@@ -84,7 +84,7 @@ def _is_whole(folder: Path) -> bool:
     text = "text_config" in settings or "vocab_size" in settings
     pictures = "vision_config" in settings or not text
     inputs = {"tokenizer.json"} if text and "vocab.txt" not in present else set()
-    if settings.get("is_encoder_decoder"):
+    if text and settings.get("is_encoder_decoder"):
         inputs.add("generation_config.json")
     if pictures and "architecture" not in settings:
         inputs.add("preprocessor_config.json")

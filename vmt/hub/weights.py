@@ -47,7 +47,7 @@ def unround_tensors(tensors: Mapping[str, Tensor]) -> Tensors:
 
 
 class _SkipInit(TorchFunctionMode):
-    """Even on the meta device, drawing random weights imports a second's worth of torch."""
+    """Memory that is never written costs nothing."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -57,8 +57,8 @@ class _SkipInit(TorchFunctionMode):
 
 
 def skeleton(config: Config) -> Model:
-    """A model with shapes but no values."""
-    with torch.device("meta"), _SkipInit():
+    """A model whose weights have no values yet. What its modules work out for themselves, they have."""
+    with torch.random.fork_rng([]), _SkipInit():
         return config.build()
 
 

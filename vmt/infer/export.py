@@ -4,14 +4,14 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vmt.base.errors import VmtError, choose, require
-from vmt.base.files import PathLike, read_json, write_json
+from vmt.base.errors import VmtError, check_format, choose, require
+from vmt.base.files import PathLike, check_writable, read_json, write_json
 from vmt.hub.loading import load
 from vmt.hub.to_transformers import write_transformers
 from vmt.infer.optimize import Mode, plain_twin
@@ -24,7 +24,7 @@ from vmt.models.encoder import Encoder
 from vmt.models.encoder_decoder import EncoderDecoder
 from vmt.passes.linear import is_packed
 
-_RECORD = "export.json"
+_RECORD, _FORMAT = "export.json", 1
 _TOLERANCES = {"exact": 1e-4, "balanced": 1e-4, "fastest": 0.15}
 
 
@@ -43,7 +43,10 @@ def export(
     write = choose("format", format, {"onnx": _as_onnx, "transformers": _as_transformers})
     tolerance, out = choose("mode", mode, _TOLERANCES), Path(out).expanduser()
     require(format == "onnx" or mode != "fastest", "transformers' layout has no int8; leave out the mode")
-    earlier = read_json(out / _RECORD)["files"] if (out / _RECORD).is_file() else []
+    check_writable(out)
+    record: dict[str, Any] = read_json(out / _RECORD) if (out / _RECORD).is_file() else {"format": _FORMAT, "files": []}
+    check_format(out / _RECORD, record.get("format"), _FORMAT)
+    earlier = record["files"]
     model = model if isinstance(model, Model) else load(model)
     require(not is_packed(model), "export the plain model, not an optimized one")
     out.mkdir(parents=True, exist_ok=True)
@@ -57,12 +60,12 @@ def export(
         files = sorted(path.name for path in Path(place).iterdir())
         foreign = [name for name in files if (out / name).exists() and name not in earlier]
         require(not foreign, f"{out} holds {foreign[:1] and foreign[0]} of something else; choose another folder")
-        write_json(out / _RECORD, {"format": 1, "layout": format, "files": sorted({*files, *earlier})})
+        write_json(out / _RECORD, {"format": _FORMAT, "layout": format, "files": sorted({*files, *earlier})})
         for name in files:
             shutil.move(Path(place, name), out / name)
     for name in set(earlier) - set(files):
         (out / Path(name).name).unlink(missing_ok=True)
-    write_json(out / _RECORD, {"format": 1, "layout": format, "files": files, "difference": difference})
+    write_json(out / _RECORD, {"format": _FORMAT, "layout": format, "files": files, "difference": difference})
     return Export(files, difference)
 
 

@@ -31,11 +31,13 @@ def mean_average_precision(scores: Tensor, labels: Tensor) -> float:
     return float(np.mean([average_precision_score(truth[:, each], scores[:, each].numpy()) for each in present]))
 
 
-def recall(images: Tensor, texts: Tensor, pairs: Tensor) -> dict[str, dict[str, float]]:
+def recall(images: Tensor, texts: Tensor, pairs: Tensor, read: Tensor | None = None) -> dict[str, dict[str, float]]:
     """Recall at 1, 5 and 10 both ways. `pairs` (pairs, 2) lists the pictures and texts that belong together.
 
     A picture counts as found by any of its captions, and a caption by any picture that has it.
+    Pictures that were not `read` are left out, with their captions.
     """
+    pairs = pairs if read is None else pairs[read[pairs[:, 0]]]
     codes = pairs[:, 0] * len(texts) + pairs[:, 1]
     pictures, captions = pairs[:, 0].unique(), pairs[:, 1].unique()
 

@@ -9,9 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vmt.base.errors import UnreadableFile
-from vmt.base.hardware import core_count
-from vmt.base.threads import chunks, ordered_map
+from vmt.base.errors import UnreadableFile, require
+from vmt.base.threads import chunks, core_count, ordered_map
 from vmt.data.images import Picture, name_of
 from vmt.data.processor import Processor
 
@@ -50,6 +49,13 @@ def map_streams(function: Callable[[T], R], batches: Iterable[T], device: torch.
     return ordered_map(function, chain(first, rest), len(first), take_share)
 
 
+def finite(outputs: Tensor) -> Tensor:
+    """On the CPU. A file's header can be whole where its numbers are not."""
+    outputs = outputs.cpu()
+    require(outputs.sum().isfinite(), "the model's outputs are not numbers; its weights may be damaged")
+    return outputs
+
+
 def map_pictures(
     function: Callable[[Tensor], Tensor],
     pictures: Iterable[Picture],
@@ -65,7 +71,7 @@ def map_pictures(
 
     def apply(batch: list[Decoded]) -> list[Outcome]:
         images = [image for _, image in batch if isinstance(image, Image.Image)]
-        rows = iter(function(processor.normalize(processor.stack(images).to(device))).cpu() if images else ())
+        rows = iter(finite(function(processor.normalize(processor.stack(images).to(device)))) if images else ())
         return [(name, image if isinstance(image, UnreadableFile) else next(rows)) for name, image in batch]
 
     if device.type == "cpu":

@@ -148,7 +148,7 @@ class ImageModel(Model):
 
     def features(self, pixels: Tensor) -> Tensor:
         """(batch, 3, height, width) to (batch, embedding_width): what the head sees."""
-        raise NotImplementedError
+        return self.tokens(pixels).mean(1)
 
     def feature_map(self, pixels: Tensor) -> Tensor:
         """(batch, embedding_width, rows, columns): the last and coarsest grid."""
@@ -164,3 +164,11 @@ class ImageModel(Model):
 
     def encode_image(self, pixels: Tensor) -> Tensor:
         return F.normalize(self.features(pixels).float(), dim=-1)
+
+
+def headless_tower(config: Config) -> ImageModel:
+    """For a model that holds one of pictures."""
+    tower = config.but(num_classes=0).build() if hasattr(config, "num_classes") else None
+    if not isinstance(tower, ImageModel):
+        raise VmtError(f"a {config.family} model cannot be an image tower")
+    return tower

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.errors import VmtError, require
-from vmt.models.base import Config, ImageModel, Model
+from vmt.models.base import Config, ImageModel, Model, headless_tower
 from vmt.models.text_tower import TextTowerConfig
 from vmt.models.vit import PRESETS as VITS
 from vmt.models.vit import ViTConfig
@@ -69,9 +69,7 @@ def _unit(rows: Tensor) -> Tensor:
 
 
 def _image_side(config: CLIPConfig | MatcherConfig) -> tuple[ImageModel, nn.Module]:
-    tower = config.image.but(num_classes=0).build()
-    if not isinstance(tower, ImageModel):
-        raise VmtError(f"a {config.image.family} model cannot be an image tower")
+    tower = headless_tower(config.image)
     if config.project_images:
         return tower, nn.Linear(tower.embedding_width, config.embedding_width, bias=False)
     require(tower.embedding_width == config.embedding_width, "without a projection, the widths must be equal")

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from vmt.base.errors import VmtError
 from vmt.data.labelled import match_classes
-from vmt.models.base import Config, ImageModel, Model
+from vmt.models.base import Config, Model, headless_tower
 from vmt.models.resnet import ResNetConfig
 from vmt.models.swin import PRESETS as SWINS
 from vmt.nn.context import Context
@@ -62,9 +61,7 @@ class DETR(Model):
 
     def __init__(self, config: DETRConfig) -> None:
         super().__init__(config, classes=config.num_classes)
-        backbone, width = config.backbone.but(num_classes=0).build(), config.width
-        if not isinstance(backbone, ImageModel):
-            raise VmtError(f"a {config.backbone.family} model cannot be a backbone")
+        backbone, width = headless_tower(config.backbone), config.width
         self.backbone, self.project = backbone, nn.Linear(backbone.embedding_width, width)
         self.encoder = config.make_stack(None)
         self.queries = nn.Parameter(nn.init.normal_(torch.empty(config.queries, width)))

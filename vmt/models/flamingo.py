@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vmt.base.errors import VmtError, require
-from vmt.models.base import Config, ImageModel
+from vmt.models.base import Config, ImageModel, headless_tower
 from vmt.models.decoder import Decoder, DecoderConfig
 from vmt.models.vit import PRESETS as VITS
 from vmt.nn.context import Context
@@ -53,10 +53,7 @@ class Flamingo(Decoder):
 
     def __init__(self, config: FlamingoConfig) -> None:
         super().__init__(config)
-        tower = config.image.but(num_classes=0).build()
-        if not isinstance(tower, ImageModel):
-            raise VmtError(f"a {config.image.family} model cannot be an image tower")
-        self.image = tower
+        self.image = tower = headless_tower(config.image)
         small = Layers(width=config.resampler_width, heads=config.cross_heads, dropout=config.cross_dropout)
         self.resampler = Resampler(replace(small, depth=config.resampler_depth), config.latents, tower.embedding_width)
         self.no_picture = nn.Parameter(torch.zeros(1, small.width))

@@ -53,6 +53,3 @@ class ResNet(ImageModel):
         for stage in self.stages:
             x = stage(x)
         return x.float()
-
-    def features(self, pixels: Tensor) -> Tensor:
-        return self.tokens(pixels).mean(1)

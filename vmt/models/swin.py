@@ -109,6 +109,3 @@ class Swin(ImageModel):
     def feature_map(self, pixels: Tensor) -> Tensor:
         *_, (x, grid) = self._through_stages(pixels)
         return self.norm(x).mT.unflatten(2, grid)
-
-    def features(self, pixels: Tensor) -> Tensor:
-        return self.tokens(pixels).mean(1)

@@ -37,6 +37,12 @@ class Context:
     keep: Tensor | None = None
     """(batch or 1, kept): the only tokens whose output is wanted. The last block skips the rest."""
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether it says the same of every sample, and so serves any part of a batch."""
+        each = (self.real, self.visible, self.bias, self.positions, self.anchors, self.keep)
+        return not (self.memory or self.cache) and all(tensor is None or len(tensor) == 1 for tensor in each)
+
     def but(self, **changes: Any) -> Self:
         return replace(self, **changes)
 

@@ -1,14 +1,16 @@
 """Attention kernels: how queries, keys and values become an output."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.nn.context import Context
-from vmt.ops.attention import attention_weights, fused_attention
+from vmt.ops.attention import fused_attention, plain_attention
 
 
 class Kernel(nn.Module):
-    """Takes (batch, heads, tokens, head_width) three times; returns the rows that `ctx.keep` asks for."""
+    """Takes (batch, heads, tokens, head_width) three times; returns the rows that `ctx.keep` asks for.
+
+    A new one needs only `attend`. One that cannot afford a mask over all pairs reads the context in `forward`.
+    """
 
     def __init__(self, scale: float, dropout: float = 0.0) -> None:
         super().__init__()
@@ -19,6 +21,11 @@ class Kernel(nn.Module):
         return self.dropout if self.training else 0.0
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
+        ctx = ctx.without_causal_flag(query.shape[2], key.shape[2], query.device)
+        return self.attend(ctx.kept(query), key, value, ctx.mask(query.dtype))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+        """`mask` is to be added to the scores. It holds padding, causality and any bias of positions."""
         raise NotImplementedError
 
 
@@ -33,12 +40,7 @@ class Fused(Kernel):
 
 
 class Plain(Kernel):
-    """The definition of attention: the tests' reference, and the source of attention maps."""
+    """The definition of attention: the tests' reference."""
 
-    def weights(self, query: Tensor, key: Tensor, ctx: Context) -> Tensor:
-        """(batch, heads, queries, keys)"""
-        ctx = ctx.without_causal_flag(query.shape[2], key.shape[2], query.device)
-        return attention_weights(ctx.kept(query), key, ctx.mask(query.dtype), self.scale)
-
-    def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
-        return F.dropout(self.weights(query, key, ctx), self.dropout, self.training) @ value
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+        return plain_attention(query, key, value, mask, self.scale, self.active_dropout)

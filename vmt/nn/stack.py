@@ -10,6 +10,12 @@ from vmt.nn.context import Context
 from vmt.ops.dropout import dropout
 
 
+def _as_multiplied(x: Tensor) -> Tensor:
+    """Under autocast, each layer that reads `x` would otherwise convert it, and keep a copy of its own."""
+    device = x.device.type
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
+
+
 class LayerScale(nn.Module):
     """A learned factor for each channel."""
 
@@ -49,14 +55,25 @@ class Residual(nn.Module):
         self.post_norm, self.dropout, self.drop_path = post_norm, dropout, drop_path
 
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
-        update = self.branch(x if self.post_norm else self.norm(x), ctx)
-        if self.gate is not None:
-            update = self.gate(update)
-        update = dropout(update, self.dropout, self.training)
-        if self.training and self.drop_path:
-            update = update * F.dropout(update.new_ones(len(update), 1, 1), self.drop_path)
-        x = ctx.kept(x) + update
+        if not (self.training and self.drop_path):
+            x = ctx.kept(x) + self._update(x, ctx)
+        elif x.is_cpu and ctx.is_shared and ctx.keep is None and not torch.compiler.is_compiling():
+            x = self._for_some(x, ctx)  # a GPU would have to wait for their count
+        else:
+            update = self._update(x, ctx)
+            x = ctx.kept(x) + update * F.dropout(update.new_ones(len(update), 1, 1), self.drop_path)
         return self.norm(x) if self.post_norm else x
+
+    def _update(self, x: Tensor, ctx: Context) -> Tensor:
+        update = self.branch(_as_multiplied(x if self.post_norm else self.norm(x)), ctx)
+        return dropout(update if self.gate is None else self.gate(update), self.dropout, self.training)
+
+    def _for_some(self, x: Tensor, ctx: Context) -> Tensor:
+        """Stochastic depth that does not compute the samples that it drops."""
+        kept, scale = (torch.rand(len(x)) >= self.drop_path).nonzero()[:, 0], 1 / (1 - self.drop_path)
+        if len(kept) in (0, len(x)):  # even with none, every weight gets a gradient
+            return x.add(self._update(x, ctx), alpha=scale if len(kept) else 0)
+        return x.index_add(0, kept, self._update(x.index_select(0, kept), ctx).to(x.dtype), alpha=scale)
 
 
 class Block(nn.Module):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from vmt.nn.attention import Attention
 from vmt.nn.context import Context
 from vmt.ops.positions import Grid
-from vmt.ops.windows import plan_windows
+from vmt.ops.windows import into_windows, out_of_windows, plan_windows
 
 
 class Windowed(nn.Module):
@@ -20,11 +20,9 @@ class Windowed(nn.Module):
         assert ctx.grid is not None
         batch, _, width = x.shape
         plan = plan_windows(ctx.grid, self.size, self.shift, x.device)
-        if plan.padded:
-            x = F.pad(x, (0, 0, 0, 1))
-        windows = x.index_select(1, plan.gather).view(batch * plan.count, -1, width)
+        windows = into_windows(x, plan).view(batch * plan.count, -1, width)
         y = self.attention(windows, Context(grid=plan.shape, bias=plan.bias))
-        return ctx.kept(y.view(batch, -1, width).index_select(1, plan.scatter))
+        return ctx.kept(out_of_windows(y.view(batch, -1, width), plan))
 
 
 def _squares(x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:

@@ -5,6 +5,7 @@ dimension may also divide the batch, and then repeats: one mask for each window 
 """
 
 import os
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -26,11 +27,16 @@ def causal_visibility(queries: int, keys: int, device: torch.device) -> Tensor:
     return torch.ones(queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
 
 
+def _by_mask(scores: Tensor, mask: Tensor) -> Tensor:
+    """A view that `mask` broadcasts to."""
+    return scores.unflatten(0, (-1, mask.shape[0] if mask.ndim == 4 else 1))
+
+
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """(batch, heads, queries, keys), each row summing to one."""
     scores = (query * scale) @ key.mT
     if mask is not None:
-        scores = (scores.unflatten(0, (-1, mask.shape[0] if mask.ndim == 4 else 1)) + mask).flatten(0, 1)
+        scores = (_by_mask(scores, mask) + mask).flatten(0, 1)
     return scores.softmax(-1)
 
 
@@ -40,28 +46,55 @@ def plain_attention(
     return F.dropout(attention_weights(query, key, mask, scale), dropout, dropout > 0) @ value
 
 
+class _Unshifted(torch.autograd.Function):
+    """Gives the output, and the sums of the rows' exponentials."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        heads = query.shape[:2]
+        query, key, value = (each.flatten(0, 1) for each in (query, key, value))
+        if mask is None:
+            scores = torch.baddbmm(query.new_zeros(()), query, key.mT, beta=0, alpha=scale * _LOG2_E)
+        else:
+            scores = query.new_empty(*heads, query.shape[1], key.shape[1])
+            _by_mask(scores, mask).copy_(mask)
+            scores = scores.flatten(0, 1).baddbmm_(query, key.mT, beta=_LOG2_E, alpha=scale * _LOG2_E)
+        weights = scores.exp2_()
+        sums = weights.sum(-1, keepdim=True).unflatten(0, heads)
+        mixed = (weights @ value).unflatten(0, heads)
+        # Laid out by token, as the output projection wants it.
+        out = torch.div(mixed, sums, out=mixed.new_empty(mixed.transpose(1, 2).shape).transpose(1, 2))
+        ctx.scale = scale
+        ctx.save_for_backward(query, key, value, mask, weights, sums, out)
+        ctx.mark_non_differentiable(sums)
+        return out, sums
+
+    @staticmethod
+    def backward(ctx: Any, slope: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        query, key, value, mask, weights, sums, out = ctx.saved_tensors
+        heads, zero = out.shape[:2], query.new_zeros(())
+        slope = torch.div(slope, sums, out=out.new_empty(out.shape))
+        shared, slope = (slope * out).sum(-1, keepdim=True).flatten(0, 1), slope.flatten(0, 1)
+        to_scores = torch.baddbmm(shared, slope, value.mT, beta=-1).mul_(weights)
+        to_query = torch.baddbmm(zero, to_scores, key, beta=0, alpha=ctx.scale)
+        to_key = torch.baddbmm(zero, to_scores.mT, query, beta=0, alpha=ctx.scale)
+        to_mask = None
+        if ctx.needs_input_grad[3]:
+            to_mask = _by_mask(to_scores.unflatten(0, heads), mask).sum_to_size(mask.shape)
+        return *(each.unflatten(0, heads) for each in (to_query, to_key, weights.mT @ slope)), to_mask, None
+
+
 def unshifted_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor | None:
-    """For inference on a CPU, where finding each row's largest score takes longer than both products.
+    """For a CPU, where finding each row's largest score takes longer than both products.
 
     Softmax subtracts it only to keep the exponentials in range. The rows' sums show whether they were
     anyway; if not, the result is None.
     """
-    shape = (*query.shape[:-1], key.shape[-2])
-    flat_query, flat_key = query.flatten(0, 1), key.flatten(0, 1).mT
-    if mask is None:
-        scores = torch.baddbmm(query.new_zeros(()), flat_query, flat_key, beta=0, alpha=scale * _LOG2_E)
-    else:
-        scores = query.new_empty(shape)
-        scores.unflatten(0, (-1, mask.shape[0] if mask.ndim == 4 else 1)).copy_(mask)
-        scores = scores.flatten(0, 1).baddbmm_(flat_query, flat_key, beta=_LOG2_E, alpha=scale * _LOG2_E)
-    weights = scores.exp2_().view(shape)
-    sums = weights.sum(-1, keepdim=True)
+    out, sums = _Unshifted.apply(query, key, value, mask, scale)
     least, most = sums.aminmax()
-    if not (least.item() > 1e-15 and most.item() < 1e15):
-        return None
-    mixed = weights @ value
-    # Laid out by token, as the output projection wants it.
-    return torch.div(mixed, sums, out=mixed.new_empty(mixed.transpose(1, 2).shape).transpose(1, 2))
+    return out if least.item() > 1e-15 and most.item() < 1e15 else None
 
 
 def fused_attention(
@@ -85,7 +118,7 @@ def fused_attention(
         future = additive(causal_visibility(queries, keys, query.device), query.dtype)
         mask, causal = future if mask is None else mask + future, False
     if plain:
-        quick = queries > 1 and not (dropout or tracked or torch.compiler.is_compiling()) and len(query)
+        quick = queries > 1 and not (dropout or torch.compiler.is_compiling()) and len(query)
         mixed = unshifted_attention(query, key, value, mask, scale) if quick else None
         return plain_attention(query, key, value, mask, scale, dropout) if mixed is None else mixed
     windows = mask is not None and mask.ndim == 4 and mask.shape[0] < query.shape[0] and queries == keys <= 64

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.ops.positions import Grid, grid_coordinates
@@ -48,3 +50,27 @@ def _plan(grid: Grid, size: int, shift: int, device: torch.device) -> Windows:
 
 # Outside inference mode, as training may reuse a plan that inference made.
 _kept_plan = lru_cache(maxsize=64)(torch.inference_mode(False)(_plan))
+
+
+class _Reorder(torch.autograd.Function):
+    """The gradient of a gather is a sum, which is slow. That of a permutation is the inverse one."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+        ctx.save_for_backward(inverse)
+        return x.index_select(1, order)
+
+    @staticmethod
+    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
+        return slope.index_select(1, *ctx.saved_tensors), None, None
+
+
+def into_windows(x: Tensor, plan: Windows) -> Tensor:
+    """(batch, tokens, width) to (batch, windows * window tokens, width)."""
+    if plan.padded:
+        return F.pad(x, (0, 0, 0, 1)).index_select(1, plan.gather)
+    return _Reorder.apply(x, plan.gather, plan.scatter)
+
+
+def out_of_windows(x: Tensor, plan: Windows) -> Tensor:
+    return x.index_select(1, plan.scatter) if plan.padded else _Reorder.apply(x, plan.scatter, plan.gather)

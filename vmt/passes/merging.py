@@ -39,7 +39,8 @@ class MergingStack(Stack):
 
     def through_blocks(self, x: Tensor, ctx: Context) -> Tensor:
         patches = ctx.grid[0] * ctx.grid[1] if ctx.grid else 0
-        if patches < _FEWEST_PATCHES or ctx.rotate or ctx.bias is not None:  # these need each token's place
+        placed = any(each is not None for each in (ctx.rotate, ctx.bias, ctx.anchors, ctx.visible))
+        if patches < _FEWEST_PATCHES or placed:  # those need each token in its place
             return super().through_blocks(x, ctx)
         batch, prefix, depth = x.shape[0], x.shape[1] - patches, len(self.blocks)
         merging = {round(depth * each) for each in _DEPTHS} - {0}
@@ -63,6 +64,6 @@ def merge_tokens(model: nn.Module, share: float) -> None:
     for stack in model.modules():
         if isinstance(stack, Stack) and stack.positions is not None:
             kernels = (kernel for kernel in stack.modules() if isinstance(kernel, Kernel))
-            if all(isinstance(kernel, Fused) for kernel in kernels):
+            if all(type(kernel) is Fused for kernel in kernels):
                 stack.__class__ = MergingStack if share else Stack
                 stack.share = share  # type: ignore[assignment]

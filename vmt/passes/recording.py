@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from vmt.nn.context import Context
-from vmt.nn.kernels import Fused, Plain
+from vmt.nn.kernels import Fused, Kernel, Plain
 from vmt.nn.windows import Windowed
 from vmt.ops.positions import Grid
 from vmt.passes.rewrite import twin
@@ -25,7 +25,7 @@ class Record:
 
 
 def record_attention(model: M, run: Callable[[M], Tensor], explain: bool = False) -> dict[str, Record]:
-    """What each dense attention does during `run`, by its module's name, in order.
+    """What each attention does during `run`, by its module's name, in order.
 
     With `explain`, `run` gives a number, and each weight is scaled by how much it raises that number
     (Chefer et al. 2021).
@@ -33,15 +33,18 @@ def record_attention(model: M, run: Callable[[M], Tensor], explain: bool = False
     records: dict[str, Record] = {}
     whole_grids: list[Grid] = []
 
-    class Recorder(Plain):
-        def __init__(self, scale: float, name: str) -> None:
-            super().__init__(scale)
-            self.name = name
+    class Recorder(nn.Module):
+        """Any kernel gives its weights when its values are the identity."""
 
-        def weights(self, query: Tensor, key: Tensor, ctx: Context) -> Tensor:
-            weights = super().weights(query, key, ctx.but(keep=None)).requires_grad_(explain)
+        def __init__(self, kernel: Kernel, name: str) -> None:
+            super().__init__()
+            self.kernel, self.name = Plain(kernel.scale) if type(kernel) is Fused else kernel, name
+
+        def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
+            identity = torch.eye(key.shape[2]).to(value).expand(*key.shape[:2], -1, -1)
+            weights = self.kernel(query, key, identity, ctx.but(keep=None)).requires_grad_(explain)
             records[self.name] = Record(weights, whole_grids.pop() if whole_grids else ctx.grid)
-            return ctx.kept(weights)
+            return ctx.kept(weights) @ value
 
     def note_grid(module: nn.Module, inputs: Any) -> None:
         whole_grids.append(inputs[1].grid)
@@ -50,8 +53,8 @@ def record_attention(model: M, run: Callable[[M], Tensor], explain: bool = False
     for name, module in list(model.named_modules()):
         if isinstance(module, Windowed):
             module.register_forward_pre_hook(note_grid)
-        elif isinstance(module, Fused | Plain):
-            model.set_submodule(name, Recorder(module.scale, name.removesuffix(".kernel")))
+        elif isinstance(module, Kernel):
+            model.set_submodule(name, Recorder(module, name.removesuffix(".kernel")))
     with torch.set_grad_enabled(explain):
         result = run(model.eval())
     if not explain:

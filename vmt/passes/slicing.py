@@ -20,8 +20,7 @@ class Sliced(nn.Module):
         self.stack = stack
 
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
-        per_picture = (ctx.real, ctx.visible, ctx.bias, ctx.positions, ctx.anchors, ctx.keep)
-        if ctx.grid is None or ctx.memory or any(each is not None and len(each) > 1 for each in per_picture):
+        if ctx.grid is None or not ctx.is_shared:
             return self.stack(x, ctx)
         slices = math.ceil(x.numel() / (_VALUES_PER_CORE * torch.get_num_threads()))
         return torch.cat([self.stack(part, ctx) for part in x.chunk(slices)]) if slices > 1 else self.stack(x, ctx)

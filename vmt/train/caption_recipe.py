@@ -10,11 +10,10 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, require
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data
-from vmt.data.captioned import Captioned, captioned_digits, read_captioned
-from vmt.data.layouts import read_labelled
+from vmt.data.captioned import Captioned, find_captioned, read_captioned
 from vmt.data.pictures import CaptionedPictures
-from vmt.data.samples import digits
-from vmt.data.splits import Pair, with_validation
+from vmt.data.samples import captioned_digits
+from vmt.data.splits import Splits, with_validation
 from vmt.data.text import CLEANERS, train_tokenizer
 from vmt.models.clip import CLIP
 from vmt.models.vit import ViT
@@ -47,16 +46,21 @@ class ContrastiveSettings(PictureSettings):
             self.check(0 <= getattr(self, name) < 1, name, "at least 0 and below 1")
 
 
-def read_splits(config: Settings) -> Pair[Captioned]:
+def read_splits(config: Settings) -> Splits[Captioned]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: scikit-learn's digits, with captions")
-    train = read_captioned(config.data) if config.data else captioned_digits(read_labelled(digits()))
-    splits = with_validation(train, read_captioned(config.val) if config.val else None, config.seed)
+    found = find_captioned(config.data) if config.data else {"train": captioned_digits()}
+    if len(found) == 1:  # whatever its name
+        found = {"train": next(iter(found.values()))}
+    require("train" in found, f"{config.data} has no training split")
+    splits = with_validation(
+        found["train"], read_captioned(config.val) if config.val else found.get("val"), config.seed
+    )
     log.info(f"{len(splits.train.pairs):,} captions; {splits.summary()}")
     return splits
 
 
-def suited_defaults(config: ContrastiveSettings, splits: Pair[Captioned]) -> dict[str, Any]:
+def suited_defaults(config: ContrastiveSettings, splits: Splits[Captioned]) -> dict[str, Any]:
     """Defaults for this much data. From scratch on millions of pictures, the recipe's own hold."""
     count = len(splits.train)
     if config.init:
@@ -79,7 +83,7 @@ def suited_defaults(config: ContrastiveSettings, splits: Pair[Captioned]) -> dic
     return scratch | size | (few if count < 50_000 else {})
 
 
-def two_towers(config: ContrastiveSettings, splits: Pair[Captioned]) -> CLIP:
+def two_towers(config: ContrastiveSettings, splits: Splits[Captioned]) -> CLIP:
     model = _pretrained(config) if config.init else _from_scratch(config, splits.train)
     require(isinstance(model.image, ViT) or not config.patch_drop, "--patch-drop needs a ViT as the image tower")
     if isinstance(model.image, ViT):
@@ -117,7 +121,7 @@ def _from_scratch(config: ContrastiveSettings, train: Captioned) -> CLIP:
     return model
 
 
-def contrastive_task(model: CLIP, splits: Pair[Captioned], config: ContrastiveSettings) -> tuple[Contrastive, Data]:
+def contrastive_task(model: CLIP, splits: Splits[Captioned], config: ContrastiveSettings) -> tuple[Contrastive, Data]:
     train = CaptionedPictures(splits.train, model.processor, Augmenter(config), config.captions, config.start_size)
     val = CaptionedPictures(splits.val, model.processor, None, 1)
     objective = Contrastive(model, val, config.keep)

@@ -9,9 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vmt.base.hardware import autocast
 from vmt.data.batches import Batch, Source
+from vmt.data.labelled import Labelled
 from vmt.data.splits import Splits
 from vmt.infer.metrics import accuracy, mean_average_precision, mean_recall, multi_hot
+from vmt.infer.optimize import for_inference
+from vmt.infer.streams import map_streams
 from vmt.models.base import Model
 from vmt.ops.teaching import soft_loss
 from vmt.train.class_report import write_class_report
@@ -51,6 +55,8 @@ class Classification(Objective):
         if priors is not None:
             priors = priors.clamp(1e-6, 1 - 1e-6)
             self.offsets = priors.logit() / 2 if model.card.multi_label else priors.log()
+        self._latest: list[Tensor] = []
+        self._best: list[Tensor] = []
         self.mix = mixer(mixup, cutmix)
 
     def inputs(self, batch: Batch) -> Tensor:
@@ -70,14 +76,25 @@ class Classification(Objective):
             return F.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(1).mean()
         return F.cross_entropy(logits, targets, label_smoothing=smoothing)
 
-    def predict(self, model: Callable[[Tensor], Tensor], batches: Iterable[Batch]) -> list[Tensor]:
-        """All logits, labels and indices into the source, on the CPU."""
-        rows = ((model(self.inputs(batch)).float(), batch["labels"], batch["index"]) for batch in batches)
-        parts = self.team.collect([column.cpu() for column in each] for each in rows)
+    def predict(self, model: Model, batches: Iterable[Batch], method: str = "forward") -> list[Tensor]:
+        """All outputs, labels and indices into the source, on the CPU. There it runs as the applications would."""
+        on_cpu = model.device.type == "cpu"
+        function = getattr(for_inference(model, "balanced") if on_cpu else model, method)
+
+        def rows(batch: Batch) -> list[Tensor]:
+            with autocast(model.device, torch.float32 if on_cpu else model.precision):
+                outputs = function(self.inputs(batch).to(model.device))
+            return [column.cpu() for column in (outputs.float(), batch["labels"], batch["index"])]
+
+        parts = self.team.collect(map_streams(rows, batches, model.device))
         return [torch.cat(column) for column in zip(*parts, strict=True)]
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
-        return self.scores(*self.predict(lambda inputs: model(inputs)[:, self.columns], batches)[:2])
+        logits, labels, _ = self._latest = self.predict(model, batches)
+        return self.scores(logits[:, self.columns], labels)
+
+    def found_best(self) -> None:
+        self._best = self._latest
 
     def scores(self, logits: Tensor, labels: Tensor) -> dict[str, float]:
         loss = self._criterion(logits, multi_hot(labels, logits.shape[1]), 0.0).item()
@@ -92,13 +109,13 @@ class Classification(Objective):
         return scores | {"score": merit - 1e-4 * loss}  # on a small set, ties are common
 
     def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
-        logits, labels, indices = self.predict(lambda inputs: model(inputs)[:, self.columns], batches)
+        logits, labels, indices = self._best or self.predict(model, batches)
         assert source.names
-        write_class_report(out, self.card, logits, labels, source.names.take(indices.tolist()))
+        write_class_report(out, self.card, logits[:, self.columns], labels, source.names.take(indices.tolist()))
         return {}
 
 
-def columns_of(model: Model, splits: Splits) -> list[int] | None:
+def columns_of(model: Model, splits: Splits[Labelled]) -> list[int] | None:
     """The model's outputs for the data's classes, if it has others too or in another order."""
     rows = {class_id: row for row, class_id in enumerate(model.card.label_ids)}
     return None if model.card.label_ids == splits.train.classes else [rows[each] for each in splits.train.classes]

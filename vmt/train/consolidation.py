@@ -1,8 +1,9 @@
 """Elastic weight consolidation (Kirkpatrick et al. 2017): weights that mattered to old data are held in place."""
 
-from collections.abc import Iterable
+import copy
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 from vmt.base.console import track
 from vmt.base.errors import require
 from vmt.base.files import replacing
-from vmt.data.batches import Batch
+from vmt.data.batches import Draw, Source
 from vmt.hub.folder import write_tensors
 from vmt.hub.weights import Tensors, read_tensors
 from vmt.models.base import Model
@@ -18,16 +19,19 @@ from vmt.train.objective import Objective
 from vmt.train.settings import Settings
 
 IMPORTANCE = "importance.safetensors"
-BATCHES, ROWS = 64, 4
+_BATCHES, _ROWS = 64, 4
 
 
-def write_importance(objective: Objective, batches: Iterable[Batch], settings: Settings, folder: Path) -> None:
+def write_importance(objective: Objective, best: Model, source: Source, settings: Settings) -> None:
     """The diagonal of the empirical Fisher information, scaled to a mean of one, plus that of earlier tasks."""
+    objective, order = copy.copy(objective), np.random.default_rng(settings.seed)
+    objective.model = best
+    batches = (source.load(Draw(order.integers(len(source), size=_ROWS)))[0] for _ in range(_BATCHES))
     trained = {name: weight for name, weight in objective.model.named_parameters() if weight.requires_grad}
     squares = {name: torch.zeros_like(weight) for name, weight in trained.items()}
-    for batch in track(batches, "weighing", "batches", BATCHES):
+    for batch in track(filter(None, batches), "weighing", "batches", _BATCHES):
         with objective.model.autocast():
-            loss = objective.loss(batch)["loss"]
+            loss = objective.loss({name: tensor.to(best.device) for name, tensor in batch.items()})["loss"]
         slopes = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
         # Each batch counts alike, or a model that fits its data would be judged by its one or two mistakes.
         scale = torch.nn.utils.get_total_norm(slopes).clamp(min=1e-20)
@@ -36,7 +40,7 @@ def write_importance(objective: Objective, batches: Iterable[Batch], settings: S
     mean = sum(each.sum() for each in squares.values()) / sum(each.numel() for each in squares.values())
     earlier = _importance(objective.model, settings)
     found = {name: square / (mean + 1e-30) + earlier.get(name, 0) for name, square in squares.items()}
-    with replacing(folder / IMPORTANCE) as partial:
+    with replacing(settings.folder / "best" / IMPORTANCE) as partial:
         write_tensors(found, partial)
 
 

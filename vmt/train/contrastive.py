@@ -109,7 +109,7 @@ class Contrastive(Objective):
             images[index], read[index] = rows, True
         parts = (model.processor.pad(self.val.ids, part) for part in torch.arange(len(self.val.ids)).split(128))
         texts = torch.cat([model.encode_text(ids.to(model.device)).cpu() for ids in parts])
-        found = recall(images, texts, data.pairs[read[data.pairs[:, 0]]])
+        found = recall(images, texts, self.val.pairs, read)
         scores = {f"{way}_r{top}": value for way, values in found.items() for top, value in values.items()}
         finite = images.isfinite().all() and texts.isfinite().all()
         return scores | {"score": sum(scores.values()) / len(scores) if finite else math.nan}

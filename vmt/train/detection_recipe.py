@@ -15,7 +15,7 @@ from vmt.data.box_layouts import read_boxed, required_box_splits
 from vmt.data.box_source import TrainingBoxes, WholePictures
 from vmt.data.boxed import PICTURE, Boxed
 from vmt.data.samples import shapes
-from vmt.data.splits import Pair, with_validation
+from vmt.data.splits import Splits, with_validation
 from vmt.hub.loading import load
 from vmt.models.clip import image_tower
 from vmt.models.detr import DETR
@@ -62,7 +62,7 @@ class DetectionSettings(Augmentation, Settings):
         return {"backbone.": self.backbone_rate, "head.": self.head_rate}
 
 
-def read_splits(config: DetectionSettings) -> Pair[Boxed]:
+def read_splits(config: DetectionSettings) -> Splits[Boxed]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: synthetic discs and squares")
     found = required_box_splits(config.data or shapes())
@@ -78,7 +78,7 @@ def read_splits(config: DetectionSettings) -> Pair[Boxed]:
     return splits
 
 
-def suited_defaults(config: DetectionSettings, splits: Pair[Boxed]) -> dict[str, Any]:
+def suited_defaults(config: DetectionSettings, splits: Splits[Boxed]) -> dict[str, Any]:
     """Defaults for this much data. From scratch at COCO's scale, the recipe's own published ones hold."""
     count = len(splits.train)
     if config.init:
@@ -96,7 +96,7 @@ def suited_defaults(config: DetectionSettings, splits: Pair[Boxed]) -> dict[str,
     return {}
 
 
-def detector_for(config: DetectionSettings, splits: Pair[Boxed]) -> DETR:
+def detector_for(config: DetectionSettings, splits: Splits[Boxed]) -> DETR:
     require(not (config.backbone and config.init), "--backbone is for a new model, so it cannot go with --init")
     name = None if config.init else config.backbone or _BACKBONES.get(config.model)
     backbone = image_tower(load(name)) if name else None
@@ -144,7 +144,7 @@ def _busiest_queries(model: DETR, train: Boxed, config: DetectionSettings) -> Te
     return uses.argsort(descending=True, stable=True)[: config.queries]
 
 
-def detection_task(model: DETR, splits: Pair[Boxed], config: DetectionSettings) -> tuple[Detection, Data]:
+def detection_task(model: DETR, splits: Splits[Boxed], config: DetectionSettings) -> tuple[Detection, Data]:
     train, val = (each.matched_to(model.card.labels, "the model") for each in (splits.train, splits.val))
     sources = TrainingBoxes(train, model.processor, config), WholePictures(val, model.processor)
     return Detection(model, val, config.dense), splits.as_data(*sources, config.batch_size)

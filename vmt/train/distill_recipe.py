@@ -1,5 +1,6 @@
 """The flags, data, student and defaults of distillation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -12,13 +13,14 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, require
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data, Draw
-from vmt.data.captioned import has_captions, read_captioned
+from vmt.data.captioned import Captioned, find_captioned, has_captions
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import find_splits
 from vmt.data.pictures import LabelledPictures, Pictures
 from vmt.data.samples import digits
 from vmt.data.shards import noted_pictures, shards_in
-from vmt.data.splits import Pair, labelled_splits, with_validation
+from vmt.data.split_names import to_evaluate
+from vmt.data.splits import Splits, labelled_splits, with_validation
 from vmt.data.strings import Strings
 from vmt.data.walk import walk
 from vmt.hub.loading import load
@@ -48,15 +50,15 @@ class DistillSettings(PictureSettings):
 
 @dataclass(frozen=True)
 class Photos:
-    paths: Strings
+    inputs: Strings
     labelled: Labelled | None = None
     """The same pictures with the teacher's classes, for its student's accuracy."""
 
     def take(self, indices: np.ndarray) -> Self:
-        return type(self)(self.paths.take(indices))
+        return type(self)(self.inputs.take(indices))
 
     def digest(self) -> str:
-        return self.paths.digest()
+        return self.inputs.digest()
 
 
 def read_teacher(config: DistillSettings) -> Model:
@@ -70,7 +72,7 @@ def read_teacher(config: DistillSettings) -> Model:
     return teacher
 
 
-def read_photos(config: DistillSettings, teacher: Model) -> Pair[Photos]:
+def read_photos(config: DistillSettings, teacher: Model) -> Splits[Photos]:
     """Data with the teacher's classes is split as its own recipe split it, so that neither saw the held-out part."""
     if config.data is None:
         log.info("no --data, so training on the built-in sample: scikit-learn's digits")
@@ -78,15 +80,15 @@ def read_photos(config: DistillSettings, teacher: Model) -> Pair[Photos]:
     try:
         splits = labelled_splits(data, config.val, config.seed)
         val = splits.val.matched_to(teacher.card.label_ids, teacher.card.labels, "the teacher")
-        pair = Pair(Photos(splits.train.inputs), Photos(val.inputs, val), splits.held_out)
+        pair = Splits(Photos(splits.train.inputs), Photos(val.inputs, val), splits.held_out)
     except VmtError as error:
         if teacher.card.labels:
             log.info(f"using no labels, as {error}")
         pair = with_validation(Photos(_paths(data)), Photos(_paths(config.val)) if config.val else None, config.seed)
     if config.unlabelled:
-        held = set(map(_resolved, pair.val.paths))
+        held = set(map(_resolved, pair.val.inputs))
         extra = (path for path in _paths(config.unlabelled) if _resolved(path) not in held)
-        pair = Pair(Photos(Strings(chain(pair.train.paths, extra))), pair.val, pair.held_out)
+        pair = Splits(Photos(Strings(chain(pair.train.inputs, extra))), pair.val, pair.held_out)
     log.info(pair.summary())
     return pair
 
@@ -103,23 +105,25 @@ def _paths(data: Path) -> Strings:
     elif data.is_dir():
         paths = Strings(walk(data))
     else:
-        paths = read_captioned(data).paths if has_captions(data) else find_splits(data)["train"].inputs
+        splits: Mapping[str, Captioned | Labelled]
+        splits = find_captioned(data) if has_captions(data) else find_splits(data)
+        paths = splits["train"].inputs if "train" in splits else to_evaluate(splits, data).inputs
     require(len(paths), f"{data} holds no pictures")
     return paths
 
 
-def suited_defaults(config: DistillSettings, photos: Pair[Photos]) -> dict[str, Any]:
-    count = len(photos.train.paths)
+def suited_defaults(config: DistillSettings, photos: Splits[Photos]) -> dict[str, Any]:
+    count = len(photos.train.inputs)
     size = {"batch_size": power_of_two(count**0.5, 16, 1024), "epochs": int(np.clip(round(160 / count**0.5), 4, 20))}
     if config.model:
         return size | {"epochs": int(np.clip(round(3000 / count**0.45), 30, 150)), "lr": 2e-3}
     return size
 
 
-def student_for(config: DistillSettings, teacher: Model, photos: Pair[Photos]) -> Model:
+def student_for(config: DistillSettings, teacher: Model, photos: Splits[Photos]) -> Model:
     """It has the teacher's labels and preprocessing, or its text tower, so that it can stand in for it."""
     student = (
-        _around(config, teacher) if config.model or config.init else narrowed(teacher, config.size, photos.train.paths)
+        _around(config, teacher) if config.model or config.init else narrowed(teacher, config.size, photos.train.inputs)
     )
     if config.image_size:
         student.describe(image=student.processor.image.at(config.image_size))
@@ -156,10 +160,10 @@ def _around(config: DistillSettings, teacher: Model) -> Model:
 
 
 def distillation_task(
-    student: Model, teacher: Model, photos: Pair[Photos], config: DistillSettings
+    student: Model, teacher: Model, photos: Splits[Photos], config: DistillSettings
 ) -> tuple[Distillation, Data]:
     processor, labelled = student.processor, photos.val.labelled
-    train = Pictures(photos.train.paths, processor, Augmenter(config), start_size=config.start_size)
-    val = LabelledPictures(labelled, processor) if labelled else Pictures(photos.val.paths, processor)
+    train = Pictures(photos.train.inputs, processor, Augmenter(config), start_size=config.start_size)
+    val = LabelledPictures(labelled, processor) if labelled else Pictures(photos.val.inputs, processor)
     fast = optimize(teacher.part_for("image"), device=config.device)
     return Distillation(student, fast, config.mixup), photos.as_data(train, val, config.batch_size)

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import copy
 import logging
 import math
 import signal
@@ -10,20 +9,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
 from vmt.base import world
 from vmt.base.console import log, progress_bar
 from vmt.base.errors import require, some
-from vmt.base.hardware import core_count, reuse_freed_memory
+from vmt.base.hardware import reuse_freed_memory
+from vmt.base.threads import core_count
 from vmt.data.batches import Batch, Data, Draw
 from vmt.hub.loading import load
 from vmt.hub.saving import save
 from vmt.models.base import Model
-from vmt.train import consolidation
+from vmt.train.consolidation import write_importance
 from vmt.train.curves import plot_curves
-from vmt.train.memory import parts_needed
+from vmt.train.memory import check_room, parts_needed
 from vmt.train.objective import Metrics, Objective
 from vmt.train.run import Run, open_run
 from vmt.train.settings import Settings
@@ -59,6 +58,7 @@ class _Loop:
         self.model, self.device = objective.model.train(), objective.model.device
         self.steps = config.epochs * data.steps_per_epoch
         self.team = objective.team
+        check_room(self.model, self.team)
         sample = self._to_device(data.train.load(Draw(data.typical_batch[:2]))[0])
         rows = math.ceil(len(data.typical_batch) / self.team.share[1])
         parts = config.accumulate or parts_needed(objective, sample, rows, config.checkpointing)
@@ -172,6 +172,7 @@ class _Loop:
             log.info(f"epoch {self._epoch:g}, {prefix[:-1]}: {summary(scores)}")
             if all(map(math.isfinite, scores.values())) and scores["score"] > self.best.get("score", -math.inf):
                 self.best = {"step": step, **scores}
+                self.objective.found_best()
                 if self.run.writes:
                     save(model, self.run.folder / "best")
 
@@ -201,20 +202,11 @@ class _Loop:
             if final := self.objective.report(best, batches, self.data.val, self.run.folder):
                 self.run.log(self.stepper.step, **final)
         if self.config.importance:
-            self._weigh(best)
+            for name, weight in best.named_parameters():
+                weight.requires_grad = self.stepper.weights[name].requires_grad
+            write_importance(self.objective, best, self.data.train, self.config)
         log.info(f"best, from step {self.best['step']:,}: {summary(self.best)}; in {self.run.folder / 'best'}")
         return self.best
-
-    def _weigh(self, best: Model) -> None:
-        for name, weight in best.named_parameters():
-            weight.requires_grad = self.stepper.weights[name].requires_grad
-        objective, order = copy.copy(self.objective), np.random.default_rng(self.config.seed)
-        objective.model = best
-        draws = (
-            Draw(order.integers(len(self.data.train), size=consolidation.ROWS)) for _ in range(consolidation.BATCHES)
-        )
-        batches = filter(None, (self._to_device(self.data.train.load(draw)[0]) for draw in draws))
-        consolidation.write_importance(objective, batches, self.config, self.run.folder / "best")
 
 
 def default_workers(device: torch.device) -> int:

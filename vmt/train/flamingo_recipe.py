@@ -19,7 +19,7 @@ from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned
 from vmt.data.describing import DescribedPictures
-from vmt.data.splits import Pair
+from vmt.data.splits import Splits
 from vmt.data.strings import Strings
 from vmt.data.text import END_ID, train_tokenizer
 from vmt.hub.identity import fingerprint
@@ -61,7 +61,7 @@ class CaptioningSettings(Augmentation, Settings):
         return {".gate.": self.gate_rate}
 
 
-def suited_defaults(config: CaptioningSettings, splits: Pair[Captioned]) -> dict[str, Any]:
+def suited_defaults(config: CaptioningSettings, splits: Splits[Captioned]) -> dict[str, Any]:
     count = len(splits.train)
     if config.data is None:
         return {"model": "flamingo_micro", "epochs": 8, "batch_size": 32, "lr": 3e-3}
@@ -69,7 +69,7 @@ def suited_defaults(config: CaptioningSettings, splits: Pair[Captioned]) -> dict
     return sized | ({"lr": 3e-4} if config.init else {})
 
 
-def captioner_for(config: CaptioningSettings, splits: Pair[Captioned]) -> Flamingo:
+def captioner_for(config: CaptioningSettings, splits: Splits[Captioned]) -> Flamingo:
     """Around --tower and --language; or --init; or the preset --model, all of which then trains."""
     if config.init or config.model:
         tokenizer = None if config.init else train_tokenizer(splits.train.captions, 1024, "none")
@@ -93,7 +93,7 @@ def captioner_for(config: CaptioningSettings, splits: Pair[Captioned]) -> Flamin
     return model
 
 
-def captioning_task(model: Flamingo, splits: Pair[Captioned], config: CaptioningSettings) -> tuple[Captioning, Data]:
+def captioning_task(model: Flamingo, splits: Splits[Captioned], config: CaptioningSettings) -> tuple[Captioning, Data]:
     frozen = not any(each.requires_grad for each in model.image.parameters())
     model.image.describe(image=model.card.image)
 

@@ -8,6 +8,7 @@ import numpy as np
 from vmt.base.console import log
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Data
+from vmt.data.labelled import Labelled
 from vmt.data.pictures import LabelledPictures
 from vmt.data.samples import digits
 from vmt.data.splits import Splits, labelled_splits
@@ -57,15 +58,15 @@ class ClassifierSettings(PictureSettings):
             self.check(getattr(self, name) >= 0, name, "zero or more")
 
 
-def read_splits(config: ClassifierSettings) -> Splits:
+def read_splits(config: ClassifierSettings) -> Splits[Labelled]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: scikit-learn's 8 x 8 digits")
     splits = labelled_splits(config.data or digits(), config.val, config.seed)
-    log.info(splits.summary("pictures"))
+    log.info(f"{len(splits.train.classes):,} classes; {splits.summary()}")
     return splits
 
 
-def suited_defaults(config: ClassifierSettings, splits: Splits, sample_model: str) -> dict[str, Any]:
+def suited_defaults(config: ClassifierSettings, splits: Splits[Labelled], sample_model: str) -> dict[str, Any]:
     """Defaults for this much data. From scratch at ImageNet's scale, the recipe's own published ones hold."""
     count = len(splits.train)
     if count >= _IMAGENET_SCALE and not config.init:
@@ -114,11 +115,12 @@ def suited_defaults(config: ClassifierSettings, splits: Splits, sample_model: st
     }
 
 
-def classifier_for(config: ClassifierSettings, splits: Splits) -> ImageModel:
+def classifier_for(config: ClassifierSettings, splits: Splits[Labelled]) -> ImageModel:
     model = image_tower(starting_model(config, **({"image_size": config.image_size} if config.image_size else {})))
     if config.init and config.image_size:
         model.describe(image=model.processor.image.at(config.image_size))
-    model.relabel(splits.train.classes, splits.train.names, splits.multi_label, extend=bool(config.ewc))
+    multi_label = splits.train.multi_label or splits.val.multi_label
+    model.relabel(splits.train.classes, splits.train.names, multi_label, extend=bool(config.ewc))
     set_drop_path(model, config.drop_path)
     return model
 
@@ -129,7 +131,9 @@ def set_drop_path(model: ImageModel, rate: float) -> None:
         residual.drop_path = residual.drop_path or rate * (index // 2) / max(len(residuals) // 2 - 1, 1)
 
 
-def classification_task(model: ImageModel, splits: Splits, config: ClassifierSettings) -> tuple[Classification, Data]:
+def classification_task(
+    model: ImageModel, splits: Splits[Labelled], config: ClassifierSettings
+) -> tuple[Classification, Data]:
     train = LabelledPictures(splits.train, model.processor, Augmenter(config), config.balance, config.start_size)
     data = splits.as_data(train, LabelledPictures(splits.val, model.processor), config.batch_size)
     priors = train.class_shares() if config.balance else None

@@ -32,6 +32,9 @@ class Objective:
         """Scores of the validation data. The highest `score` makes `best/`."""
         raise NotImplementedError
 
+    def found_best(self) -> None:
+        """Called when the latest evaluation is the best so far, for a report that would repeat its work."""
+
     def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
         """Write what helps to judge the best model, and give any further scores to log."""
         return {}

@@ -12,13 +12,13 @@ from vmt.base import world
 from vmt.base.card import Card
 from vmt.base.console import log, track
 from vmt.base.errors import require
+from vmt.base.hardware import pick_device
 from vmt.data.batches import Data, Source
 from vmt.data.labelled import Labelled
 from vmt.data.pictures import LabelledPictures
 from vmt.hub.saving import save
 from vmt.infer.metrics import multi_hot
-from vmt.infer.optimize import optimize
-from vmt.models.base import ImageModel
+from vmt.passes.rewrite import twin
 from vmt.train.class_report import write_class_report
 from vmt.train.classification import Classification
 from vmt.train.curves import plot_curves
@@ -85,14 +85,13 @@ def _pictures(source: Source) -> Labelled:
 
 def _encoder(objective: Classification, data: Data, config: Settings) -> Callable[[Labelled], list[Tensor]]:
     """A function from pictures to their features, labels and indices."""
-    assert isinstance(objective.model, ImageModel)
-    fast = optimize(objective.model, device=config.device)
+    model = twin(objective.model).to(pick_device(config.device)).eval()
 
     def encode(pictures: Labelled) -> list[Tensor]:
-        source = LabelledPictures(pictures, fast.processor)
-        batches = replace(data, val=source).validation(16, config.workers or default_workers(fast.device))
-        shown = track(batches, "encoding", "batches", -(-len(source) // 16))
-        return objective.predict(lambda pixels: fast.features(pixels.to(fast.device)), shown)
+        source = LabelledPictures(pictures, model.processor)
+        batches = replace(data, val=source).validation(16, config.workers or default_workers(model.device))
+        with torch.no_grad():
+            return objective.predict(model, track(batches, "encoding", "batches", -(-len(source) // 16)), "features")
 
     return encode
 

@@ -9,6 +9,7 @@ import tyro
 
 from vmt.base import world
 from vmt.base.errors import require
+from vmt.base.files import check_writable
 from vmt.base.hardware import pick_device
 
 _ADAPTER_RATE = 20
@@ -112,6 +113,7 @@ def parse(config: type[S], arguments: list[str] | None, **defaults: Any) -> S:
         default = replace(default, lr=_ADAPTER_RATE * default.lr)
         parsed = tyro.cli(config, args=arguments, default=default, config=(tyro.conf.DisallowNone,))
     require(not parsed.init or parsed.model == default.model, "give --model (from scratch) or --init, not both")
+    check_writable(parsed.folder)
     return parsed
 
 

@@ -14,8 +14,9 @@ from vmt.models.base import Model
 from vmt.passes.checkpointing import checkpoint_blocks
 from vmt.passes.compiling import compile_blocks
 from vmt.train.consolidation import anchors_for
+from vmt.train.muon import Muon
 from vmt.train.objective import Metrics, Objective
-from vmt.train.optimizers import Muon, rate_share
+from vmt.train.optimizers import rate_share
 from vmt.train.settings import Settings
 
 _STEPS_WORTH_COMPILING = 2000
@@ -120,7 +121,10 @@ class Stepper:
     def whole_model(self, averaged: bool = False) -> Model:
         """An ordinary model, on every process. Where weights are not sharded, it shares them."""
         values = self.own | (self.average if averaged else {})
-        return _with_weights(self._shell, lambda name, _: self.team.whole(values[name], self.weights[name])).eval()
+        model = _with_weights(self._shell, lambda name, _: self.team.whole(values[name], self.weights[name]))
+        for stale, current in zip(model.buffers(), self.model.buffers(), strict=True):
+            stale.data = current
+        return model.eval()
 
     def state(self) -> dict[str, Any]:
         held = {

@@ -14,6 +14,8 @@ T = TypeVar("T")
 class Team:
     share = (0, 1)
     """Which part of each training batch is this process's, and of how many."""
+    sharded = False
+    """Whether each process holds only a part of the weights."""
     idle = False
     """Whether this step's batch is a stand-in, which must count for nothing."""
 

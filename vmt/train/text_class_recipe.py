@@ -8,6 +8,7 @@ import torch
 from vmt.base.console import log
 from vmt.data.batches import Data
 from vmt.data.corpora import labelled_text_splits
+from vmt.data.labelled import Labelled
 from vmt.data.splits import Splits
 from vmt.data.text_samples import number_languages
 from vmt.data.text_sources import LabelledTexts
@@ -17,15 +18,15 @@ from vmt.train.settings import power_of_two
 from vmt.train.text_recipe import MUON, TextSettings, teacher_for, text_model
 
 
-def read_text_splits(config: TextSettings) -> Splits:
+def read_text_splits(config: TextSettings) -> Splits[Labelled]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: synthetic numbers in English or German")
     splits = labelled_text_splits(config.data, config.val, config.seed) if config.data else number_languages()
-    log.info(splits.summary("texts"))
+    log.info(f"{len(splits.train.classes):,} classes; {splits.summary('texts')}")
     return splits
 
 
-def suited_defaults(config: TextSettings, splits: Splits) -> dict[str, Any]:
+def suited_defaults(config: TextSettings, splits: Splits[Labelled]) -> dict[str, Any]:
     count = len(splits.train)
     batch_size = power_of_two(count**0.5 / 2, 16, 256)
     if config.init:
@@ -39,11 +40,11 @@ def suited_defaults(config: TextSettings, splits: Splits) -> dict[str, Any]:
     }
 
 
-def text_classification_task(splits: Splits, config: TextSettings) -> tuple[Classification, Data]:
+def text_classification_task(splits: Splits[Labelled], config: TextSettings) -> tuple[Classification, Data]:
     model = text_model(Encoder, config, splits.train.inputs, wrap="both")
     model.relabel(splits.train.classes, splits.train.names, extend=bool(config.ewc))
     train, val = (
-        LabelledTexts(model.processor.encode(each.inputs), each.labels, model.config.pad_id)
+        LabelledTexts(model.processor.encode(each.inputs), torch.from_numpy(each.labels), model.config.pad_id)
         for each in (splits.train, splits.val)
     )
     counts = torch.from_numpy(splits.train.counts())

@@ -11,6 +11,7 @@ from vmt.base.console import log
 from vmt.base.errors import require
 from vmt.data.batches import Data
 from vmt.data.corpora import Parallel, find_parallel, hold_out_texts
+from vmt.data.splits import Splits
 from vmt.data.text import Sequences
 from vmt.data.text_samples import number_pairs
 from vmt.data.text_sources import SentencePairs
@@ -39,11 +40,8 @@ class TranslationSettings(TextSettings):
 
 
 @dataclass(frozen=True)
-class Corpus:
-    train: Parallel
-    val: Parallel
-    test: Parallel | None
-    held_out: bool
+class Corpus(Splits[Parallel]):
+    test: Parallel | None = None
 
 
 def read_corpus(config: TranslationSettings) -> Corpus:
@@ -58,8 +56,9 @@ def read_corpus(config: TranslationSettings) -> Corpus:
     if held_out:
         kept, held = hold_out_texts(train.sources, np.zeros(len(train), int), config.seed, min(0.05, 2000 / len(train)))
         train, found["val"] = train.take(kept), train.take(held)
-    log.info(f"{len(train):,} pairs to train on, {len(found['val']):,} {'held out ' * held_out}to validate on")
-    return Corpus(train, found["val"], found.get("test"), held_out)
+    corpus = Corpus(train, found["val"], held_out, found.get("test"))
+    log.info(corpus.summary("pairs"))
+    return corpus
 
 
 def suited_defaults(config: TranslationSettings, corpus: Corpus) -> dict[str, Any]:
@@ -97,14 +96,7 @@ def translation_task(corpus: Corpus, config: TranslationSettings) -> tuple[Trans
             sides = [Sequences(side[index] for index in fits.tolist()) for side in sides]
         return SentencePairs(sides[0], sides[1], model.config.pad_id)
 
-    facts = {"training data": train.digest(), "validation data": corpus.val.digest()}
-    data = Data(
-        source_of(train),
-        source_of(corpus.val),
-        config.batch_size,
-        facts,
-        corpus.val.sources if corpus.held_out else None,
-    )
+    data = corpus.as_data(source_of(train), source_of(corpus.val), config.batch_size)
     objective = Translation(model, config.smoothing, corpus.val, corpus.test)
     objective.teacher = teacher_for(config)
     return objective, data

@@ -1,6 +1,7 @@
 """Flags and output that commands share."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from vmt.base.console import log, printable, track
 from vmt.base.errors import require, some
+from vmt.base.files import check_writable
 
 T = TypeVar("T")
 
@@ -71,15 +73,21 @@ def print_results(
 
 def check_figure(path: Path, flag: str) -> None:
     require(path.suffix.lower() in (".png", ".jpg", ".svg", ".pdf"), f"{flag} must end in .png, .jpg, .svg or .pdf")
+    check_writable(path.parent)
 
 
 def with_lines(arguments: list[str], file: Path | None) -> list[str]:
     """The arguments, then the lines of a file or, for -, of standard input."""
-    from vmt.data.tables import read_lines
+    from vmt.data.text_files import read_lines
 
     if file is None:
         return arguments
     return [*arguments, *([line.rstrip("\r\n") for line in sys.stdin] if str(file) == "-" else read_lines(file))]
+
+
+def listed_paths(lines: list[str]) -> list[str]:
+    """Without blank lines, or the spaces and quote marks that copying a path leaves."""
+    return [line if os.path.exists(line) else line.strip().strip('"') for line in lines if line.strip()]
 
 
 def pictures_in(paths: Sequence[str]) -> Iterator[str]:

@@ -1,20 +1,20 @@
-"""`vmt classify`, `vmt zero-shot` and `vmt eval`."""
+"""`vmt classify` and `vmt zero-shot`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmt.apps.commands.common import (
     ModelFlags,
+    listed_paths,
     pictures_in,
-    print_json,
     print_results,
-    print_table,
     with_lines,
     with_progress,
 )
 from vmt.base.console import log
 from vmt.base.errors import require
+from vmt.base.files import check_writable
 
 if TYPE_CHECKING:
     from vmt.apps.classifier import Result
@@ -35,7 +35,7 @@ def classify(inputs: list[str], /, flags: ModelFlags, top: int = 5, input: Path 
     classifier = Classifier(flags.model or DEFAULT_MODEL, flags.mode, flags.device)
     if classifier.card.image is None:
         return _print_labels(classifier.stream(inputs, top), flags.json, key="input")
-    paths = [path for path in inputs if path]
+    paths = listed_paths(inputs)
     return _print_labels(with_progress(classifier.stream(pictures_in(paths), top), paths, "classifying"), flags.json)
 
 
@@ -66,6 +66,10 @@ def zero_shot(
         save: Write a plain classifier's folder, for `vmt classify --model`.
     """
     pictures = pictures_in(paths) if paths or not save else None
+    if save:
+        check_writable(save)
+    if len(labels) == 1 and "," in labels[0] and not Path(labels[0]).is_file():
+        log.warning(f"{labels[0]!r} counts as one label; spaces, not commas, part several")
     from vmt.apps.embedder import DEFAULT_MODEL
     from vmt.apps.zero_shot import ZeroShotClassifier
 
@@ -97,32 +101,3 @@ def _print_labels(results: Iterable["Result"], json: bool, key: str = "path") ->
         return [(f"{each.score:7.2%}", each.label) for each in result.labels]
 
     return print_results(results, json, line, {"score": 7, "label": 36}, rows, key)
-
-
-def evaluate(data: Path, /, flags: ModelFlags, labels: str | None = None, templates: list[str] | None = None) -> int:
-    """Score a model: accuracy (zero-shot, if it has a text tower), recall or BLEU on captions, or mAP on boxes.
-
-    Args:
-        data: Class folders, a label table, captions or boxes. Where it has splits, the validation split is used.
-        labels: For zero-shot: `imagenet` or a file of labels. By default, the data's own class names.
-        templates: For zero-shot: prompts with {} for the label, or the sets `simple` and `imagenet`.
-    """
-    from vmt.apps import evaluation
-
-    found = evaluation.evaluate(data, flags.model, flags.mode, flags.device, labels, templates)
-    if flags.json:
-        print_json(found.scores)
-    else:
-        print_table(("measure", "value"), _score_rows(found.scores))
-    return int(found.failed > 0)
-
-
-def _score_rows(scores: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in scores.items():
-        if isinstance(value, dict):
-            yield from _score_rows(value, f"{name.replace('_', ' ')}, recall at ")
-        else:
-            yield (
-                prefix + name,
-                format(value, ".1f" if name == "bleu" else ".1%") if isinstance(value, float) else f"{value:,}",
-            )

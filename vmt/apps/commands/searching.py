@@ -104,7 +104,7 @@ def _with_weights(terms: tuple[str, ...], default: float) -> dict[str, float]:
 
 
 def _lines(path: Path) -> list[str]:
-    from vmt.data.tables import read_lines
+    from vmt.data.text_files import read_lines
 
     return [line.strip() for line in read_lines(path) if line.strip()]
 

@@ -1,6 +1,7 @@
 """`vmt generate`."""
 
 from pathlib import Path
+from typing import Any
 
 from vmt.apps.commands.common import ModelFlags, print_json, with_lines
 from vmt.base.console import log, printable
@@ -42,7 +43,9 @@ def generate(
     from vmt.apps.generator import DEFAULT_MODEL, Generator
 
     generator = Generator(flags.model or DEFAULT_MODEL, flags.mode, flags.device)
-    options = {
+    options: dict[str, Any] = {
+        "beams": beams,
+        "max_tokens": max_tokens,
         "length_penalty": length_penalty,
         "temperature": temperature,
         "top_k": top_k,
@@ -50,27 +53,23 @@ def generate(
         "seed": seed,
     }
 
-    def fault(text: str) -> str | None:
-        try:
-            generator.prompt(text)
-        except VmtError as error:
-            log.error(str(error))
-            return str(error)
-        return None
-
     failed = False
     for group in chunks(enumerate(inputs), 1 if stream else 2048):
-        wanted = {index: text for index, text in group if index < len(texts) or text.strip()}
-        errors = {index: error for index, text in wanted.items() if (error := fault(text))}
-        wanted = {index: text for index, text in wanted.items() if index not in errors}
-        failed |= bool(errors)
+        prompts, errors = {}, {}
+        for index, text in group:
+            try:
+                if index < len(texts) or text.strip():
+                    prompts[index] = generator.prompt(text)
+            except VmtError as error:
+                errors[index], failed = str(error), True
+                log.error(str(error))
         if stream:
-            for text in wanted.values():
-                for piece in generator.stream(text, max_tokens, beams=beams, **options):
+            for index in prompts:
+                for piece in generator.stream(inputs[index], **options):
                     print(_shown(piece), end="", flush=True)
             print()
             continue
-        written = dict(zip(wanted, generator(list(wanted.values()), beams, max_tokens, **options), strict=True))
+        written = dict(zip(prompts, generator.answer(list(prompts.values()), **options), strict=True))
         for index, text in group:
             answer = written.get(index, "")
             if flags.json:

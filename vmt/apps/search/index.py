@@ -17,7 +17,7 @@ from vmt.apps.search.store import FILE, Store, below
 from vmt.apps.search.update import Changes, Update
 from vmt.base.console import log
 from vmt.base.errors import UnreadableFile, VmtError, require
-from vmt.base.files import PathLike, remove_partial_files
+from vmt.base.files import PathLike, check_writable, remove_partial_files
 
 if TYPE_CHECKING:
     from vmt.apps.embedder import Embedder
@@ -102,6 +102,7 @@ class Index:
         for root in roots:
             require(not os.path.isfile(root), f"{root} is a file; give a folder of photos")
             require(os.path.isdir(root) or (prune and self.exists), f"{root} is not there; the index is unchanged")
+        check_writable(self.folder)
         if not self.exists:
             held = [path for path in self.folder.glob("[!.]*") if path.name not in (_OWN_MODEL, FILE)]
             require(not held or self.exists, f"{self.folder} holds other things; an index needs a folder of its own")

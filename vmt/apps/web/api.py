@@ -21,7 +21,7 @@ from vmt.apps.web.thumbnails import VIEW_SIDE, Thumbnails, as_jpeg, render
 from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import printable
 from vmt.base.errors import UnreadableFile, VmtError
-from vmt.base.hardware import core_count
+from vmt.base.threads import core_count
 from vmt.data.images import read_image
 from vmt.infer.attention_flow import label_relevance
 

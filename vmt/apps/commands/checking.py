@@ -1,0 +1,55 @@
+"""`vmt check`."""
+
+from pathlib import Path
+
+from vmt.apps.commands.common import print_json, print_table
+from vmt.base.console import printable
+
+
+def check(data: Path, /, val: Path | None = None, captions: bool = False, json: bool = False) -> int:
+    """Report class counts, unreadable files, broken boxes, classes that a split lacks, and pictures in two splits.
+
+    The exit status is 1 if anything is wrong.
+
+    Args:
+        data: What a recipe's --data takes.
+        val: What a recipe's --val takes.
+        captions: Of a table that has both labels and captions, check the captions' rows.
+        json: Print JSON lines, not a table.
+    """
+    from vmt.apps.checking import box_findings, class_findings, picture_findings
+    from vmt.data.box_layouts import box_splits, read_boxed
+    from vmt.data.captioned import find_captioned, has_captions, read_captioned
+    from vmt.data.layouts import find_splits, read_labelled
+
+    if boxed := box_splits(data):
+        boxed |= {"val": read_boxed(val)} if val else {}
+        splits = {name: each.paths for name, each in boxed.items()}
+        findings = [*class_findings(boxed), *box_findings(boxed), *picture_findings(splits)]
+    elif captions or has_captions(data):
+        captioned = find_captioned(data) | ({"val": read_captioned(val)} if val else {})
+        splits = {name: each.paths for name, each in captioned.items()}
+        findings = list(picture_findings(splits))
+    else:
+        labelled = find_splits(data) | ({"val": read_labelled(val)} if val else {})
+        splits = {name: each.inputs for name, each in labelled.items()}
+        findings = [*class_findings(labelled), *picture_findings(splits)]
+    problems = [finding for finding in findings if finding["kind"] != "class"]
+    if json:
+        for finding in findings:
+            print_json(finding)
+        return int(bool(problems))
+    classes = [finding for finding in findings if finding["kind"] == "class"]
+    rows = [
+        (each["class"], *each["counts"].values(), each["name"] * (each["name"] != each["class"])) for each in classes
+    ]
+    print_table(("class", *splits, ""), [*rows, ("pictures", *map(len, splits.values()), "")])
+    wording = {
+        "unreadable": "unreadable: {path}: {error}",
+        "missing": "missing: {split} has no picture of {class}",
+        "annotation": "broken: {error}",
+        "copy": "in {splits[0]} and {splits[1]}: {paths[0]} = {paths[1]}",
+    }
+    print("", *(printable(wording[each["kind"]].format(**each)) for each in problems), sep="\n")
+    print(f"{len(problems):,} problem{'s' * (len(problems) != 1)} found")
+    return int(bool(problems))

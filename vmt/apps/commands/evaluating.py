@@ -1,0 +1,47 @@
+"""`vmt eval`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from vmt.apps.commands.common import (
+    ModelFlags,
+    print_json,
+    print_table,
+)
+
+
+def evaluate(
+    data: Path,
+    /,
+    flags: ModelFlags,
+    labels: str | None = None,
+    templates: list[str] | None = None,
+    captions: bool = False,
+) -> int:
+    """Score a model: accuracy (zero-shot, if it has a text tower), recall or BLEU on captions, or mAP on boxes.
+
+    Args:
+        data: Class folders, a label table, captions or boxes. Where it has splits, the validation split is used.
+        labels: For zero-shot: `imagenet` or a file of labels. By default, the data's own class names.
+        templates: For zero-shot: prompts with {} for the label, or the sets `simple` and `imagenet`.
+        captions: Of a table that has both labels and captions, use the captions.
+    """
+    from vmt.apps import evaluation
+
+    found = evaluation.evaluate(data, flags.model, flags.mode, flags.device, labels, templates, captions)
+    if flags.json:
+        print_json(found.scores)
+    else:
+        print_table(("measure", "value"), _score_rows(found.scores))
+    return int(found.failed > 0)
+
+
+def _score_rows(scores: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in scores.items():
+        if isinstance(value, dict):
+            yield from _score_rows(value, f"{name.replace('_', ' ')}, recall at ")
+        else:
+            yield (
+                prefix + name,
+                format(value, ".1f" if name == "bleu" else ".1%") if isinstance(value, float) else f"{value:,}",
+            )
