@@ -1,14 +1,17 @@
-"""Searching and indexing by command, start-up included.
+"""Searching and indexing by command, start-up included, and the requests of the page.
 
 python -m benchmarks.commands PHOTO
 """
 
+import json
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from urllib.request import urlopen
 
 from benchmarks import start_up
 from benchmarks.timing import hardware, race
@@ -27,6 +30,22 @@ def python(*arguments: object) -> Callable[[], object]:
     return partial(start_up.python, *arguments)
 
 
+def page(index: Path, photo: bytes) -> None:
+    """The thumbnail is cached after the first time, and so are the labels' embeddings."""
+    command = [sys.executable, "-m", "vmt", "serve", "--index", index, "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        url = json.loads(server.stdout.readline())["url"] + "api/"
+        requests = {
+            "by text": ("search?q=a+dog+in+the+snow", None),
+            "by picture": ("search", photo),
+            "a thumbnail": ("photos/1/thumbnail", None),
+            "zero-shot, with its map": ("zero-shot?label=cat&label=dog", photo),
+        }
+        jobs = {name: lambda to=to, body=body: urlopen(url + to, body).read() for name, (to, body) in requests.items()}
+        race("requests to the page's server", 1, "requests", jobs, rounds=9)
+        server.terminate()
+
+
 def main(photo: str) -> None:
     print(hardware())
     with tempfile.TemporaryDirectory() as place:
@@ -43,6 +62,7 @@ def main(photo: str) -> None:
             "vmt search": python("-m", "vmt", "search", "a dog in the snow", *at),
         }
         race("from a cold process", 0, "", jobs)
+        page(at[1], Path(photo).read_bytes())
         for folder in photos.iterdir():
             for number in range(1, 1000):
                 os.link(folder / "0.jpg", folder / f"{number}.jpg")

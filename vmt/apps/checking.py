@@ -11,6 +11,7 @@ from vmt.base.console import track
 from vmt.base.errors import UnreadableFile
 from vmt.base.threads import core_count, ordered_map
 from vmt.data.boxed import Boxed
+from vmt.data.captioned import Captioned
 from vmt.data.copies import identical_files
 from vmt.data.images import read_image
 from vmt.data.labelled import Labelled, match_classes
@@ -61,10 +62,11 @@ def box_findings(splits: Mapping[str, Boxed]) -> Iterator[Finding]:
         yield from ({"kind": "annotation", "error": fault} for fault in faults)
 
 
-def picture_findings(splits: dict[str, Strings]) -> Iterator[Finding]:
-    """Unreadable files, then pictures that are in two splits, also if resized or saved again."""
+def picture_findings(splits: Mapping[str, Labelled | Boxed | Captioned]) -> Iterator[Finding]:
+    """Unreadable files, copies in two classes, then pictures that are in two splits, also if resized or saved again."""
     thumbnails = {}
-    for split, paths in splits.items():
+    for split, data in splits.items():
+        paths = data.inputs
         thumbnails[split] = np.zeros((len(paths), 3 * _SIDE**2), np.uint8)
         results = track(ordered_map(_thumbnail, paths, core_count()), f"reading {split}", "pictures", len(paths))
         for index, result in enumerate(results):
@@ -72,11 +74,24 @@ def picture_findings(splits: dict[str, Strings]) -> Iterator[Finding]:
                 yield {"kind": "unreadable", "path": result.path, "error": result.cause}
             else:
                 thumbnails[split][index] = result
+        if isinstance(data, Labelled) and not data.multi_label:
+            yield from _conflicts(data, thumbnails[split])
     for first, second in combinations(splits, 2):
+        earlier, later = splits[first].inputs, splits[second].inputs
         alike = _look_alikes(thumbnails[first], thumbnails[second])
-        copies = {index: splits[first][twin] for index, twin in alike}
-        for index, twin in sorted((copies | identical_files(splits[first], splits[second])).items()):
-            yield {"kind": "copy", "splits": [first, second], "paths": [twin, splits[second][index]]}
+        copies = {index: earlier[twin] for index, twin in alike}
+        for index, twin in sorted((copies | identical_files(earlier, later)).items()):
+            yield {"kind": "copy", "splits": [first, second], "paths": [twin, later[index]]}
+
+
+def _conflicts(data: Labelled, thumbnails: np.ndarray) -> Iterator[Finding]:
+    first_with: dict[int, int] = {}
+    for index, row in enumerate(thumbnails):
+        pair = [first_with.setdefault(hash(row.tobytes()), index), index]
+        if pair[0] != index:
+            paths, classes = [data.inputs[at] for at in pair], [data.classes[data.labels[at, 0]] for at in pair]
+            if classes[0] != classes[1] and identical_files(paths[:1], Strings(paths[1:])):
+                yield {"kind": "conflict", "classes": classes, "paths": paths}
 
 
 def _thumbnail(path: str) -> np.ndarray | UnreadableFile:

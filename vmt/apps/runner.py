@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -12,12 +12,12 @@ from torch import Tensor
 
 from vmt.base.console import track
 from vmt.base.errors import require
-from vmt.base.files import PathLike
+from vmt.base.files import PathLike, remembered
 from vmt.base.hardware import pick_device, reuse_freed_memory
 from vmt.data.images import Picture
 from vmt.data.text import Sequences
 from vmt.data.walk import expand
-from vmt.hub.identity import files_state, fingerprint, remembered_fingerprint
+from vmt.hub.identity import files_state, fingerprint
 from vmt.hub.loading import locate, read_checkpoint
 from vmt.infer.optimize import Mode, for_inference, precision_of
 from vmt.infer.streams import Outcome, finite, map_pictures, map_streams
@@ -64,7 +64,8 @@ class Runner:
     @cached_property
     def fingerprint(self) -> str:
         require(not is_packed(self.model), "give the model as it was loaded, and a mode, not an optimized one")
-        return remembered_fingerprint(self._files_state, self.model) if self._files_state else fingerprint(self.model)
+        compute = partial(fingerprint, self.model)
+        return remembered("fingerprints", self._files_state, compute) if self._files_state else compute()
 
     def over_texts(self, function: Callable[[Tensor], Tensor], ids: Sequences) -> Iterator[tuple[Tensor, Tensor]]:
         """Apply `function`, which takes padded ids, to batches: yields their indices and their rows."""

@@ -97,7 +97,9 @@ def run_program(main: Callable[[], int | None]) -> NoReturn:
 def _import_plugins() -> None:
     """The user's own kernels, position schemes and families, which `VMT_PLUGINS` names."""
     for file in map(Path, filter(None, os.environ.get("VMT_PLUGINS", "").split(os.pathsep))):
-        require(file.is_file() and file.suffix == ".py", f"VMT_PLUGINS names {file}, which is not a Python file")
+        require(
+            file.is_file() and file.suffix == ".py", f"VMT_PLUGINS names {file}, and there is no such Python file here"
+        )
         sys.path.insert(0, str(file.absolute().parent))
         import_module(file.stem)
 

@@ -1,17 +1,19 @@
 """Reading and writing files so that a kill or a full disk loses nothing."""
 
 import csv
+import hashlib
 import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from vmt.base.errors import VmtError
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 
@@ -21,6 +23,23 @@ def cache_folder(topic: str) -> Path:
     from platformdirs import user_cache_dir
 
     return Path(os.environ.get("VMT_CACHE") or user_cache_dir("vmt")) / topic
+
+
+def state_of(*paths: Path) -> str:
+    """Changes whenever these files do. It reads none of them."""
+    facts = [(str(path), (about := path.stat()).st_size, about.st_mtime_ns, about.st_ctime_ns) for path in paths]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def remembered(topic: str, state: str, compute: Callable[[], T]) -> T:
+    """What `compute` gives for files in this state, from the cache if it is there. JSON must be able to hold it."""
+    note = cache_folder(topic) / f"{state}.json"
+    with suppress(OSError, VmtError):
+        return read_json(note)
+    found = compute()
+    with suppress(OSError):  # with a read-only cache, it is only slower
+        write_json(note, found)
+    return found
 
 
 def partial_name(path: Path) -> Path:

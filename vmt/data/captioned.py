@@ -73,7 +73,9 @@ def has_captions(data: Path) -> bool:
     if data.is_dir() and len(subfolders(data)) > 1:  # a table beside class folders may hold their credits
         return False
     tables = _caption_tables(tables_in(data) if data.is_dir() else [data])
-    return data.suffix.lower() == ".json" or (bool(tables) and not any("label" in each.headers for each in tables))
+    if labelled := any("label" in each.headers for each in tables):
+        log.info(f"{data} has labels and captions, and is read for its labels; see --captions")
+    return data.suffix.lower() == ".json" or (bool(tables) and not labelled)
 
 
 def find_captioned(data: Path) -> dict[str, Captioned]:

@@ -15,7 +15,7 @@ from vmt.data.paths import PathResolver
 def read_coco(path: Path, content: dict[str, Any]) -> Boxed:
     resolve, values, faults = PathResolver.for_coco(path), array("d"), []
     try:
-        names = {str(each["id"]): tidy_label(str(each["name"])) for each in content["categories"]}
+        names = {str(each["id"]): tidy_label(str(each["name"] or each["id"])) for each in content["categories"]}
         pictures = {str(each["id"]): number for number, each in enumerate(content["images"])}
         paths = [resolve(each["file_name"]) for each in content["images"]]
         sizes = [_size(each, file) for each, file in zip(content["images"], paths, strict=True)]
@@ -28,7 +28,7 @@ def read_coco(path: Path, content: dict[str, Any]) -> Boxed:
             picture, name = pictures[str(note["image_id"])], names[str(note["category_id"])]
             (x, y, width, height), (across, down) = map(float, note["bbox"]), sizes[picture]
             box = checked_corners(x / across, y / down, width / across, height / down)
-            area = (note.get("area") or width * height) / (across * down)
+            area = float(note.get("area") or width * height) / (across * down)
             values.extend((picture, classes[name], *box, int(note.get("iscrowd") or 0), area))
         except KeyError as error:
             faults.append(f"{path}, annotation {note.get('id', number)}: {error} is missing or not defined")

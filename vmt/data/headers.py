@@ -52,10 +52,11 @@ def widest_row(lines: list[str]) -> list[str]:
 
 def _headers(lines: list[str], delimiter: str, required: Columns, optional: Columns) -> Iterator[Header]:
     rows, before = list(_rows(lines, delimiter)), 0
+    taken = False  # whether the row above gives a column another meaning
     pictured = {at for _, cells in rows for at, cell in enumerate(cells) if _names_picture(cell)}
     for end, cells in rows:
         if "path" in required and any(map(_names_picture, cells)):
-            if len(cells) == len(required) and _names_picture(cells[0]):
+            if len(cells) == len(required) and _names_picture(cells[0]) and not taken:
                 yield Header(delimiter, before, [""] * len(cells), {name: [at] for at, name in enumerate(required)})
             return
         fits = {name: _best(cells, names, pictured if name == "path" else set()) for name, names in required.items()}
@@ -64,7 +65,7 @@ def _headers(lines: list[str], delimiter: str, required: Columns, optional: Colu
             more = {name: _best(cells, names, set()) for name, names in optional.items()}
             fits |= {name: each for name, each in more.items() if each[0] == _EXACT}
             yield Header(delimiter, end, cells, {name: places for name, (_, places) in fits.items()}, exact)
-        before = end
+        before, taken = end, any(plain(cell) in names for cell in cells for names in optional.values())
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:

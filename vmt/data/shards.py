@@ -1,11 +1,8 @@
 """WebDataset's tar shards. Their headers and labels are read once; pictures are read in place as needed."""
 
-import hashlib
 import json
-import os
 import tarfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +10,7 @@ from braceexpand import braceexpand
 
 from vmt.base.console import log, track
 from vmt.base.errors import require
-from vmt.base.files import cache_folder, read_json, write_json
+from vmt.base.files import remembered, state_of
 from vmt.data.members import member_path
 from vmt.data.split_names import split_named
 from vmt.data.walk import is_litter, is_picture_name
@@ -63,17 +60,10 @@ def noted_pictures(shards: list[Path], kind: str) -> Iterator[tuple[str, str]]:
 
 def _listing(shard: Path) -> dict[str, Any]:
     try:
-        about = shard.stat()
+        state, length = state_of(shard.resolve()), shard.stat().st_size
     except OSError as error:
         return {"samples": [], "damage": error.strerror}
-    state = os.fsencode(f"{shard.resolve()} {about.st_size} {about.st_mtime_ns} {about.st_ctime_ns}")
-    note = cache_folder("shards") / f"{hashlib.sha256(state).hexdigest()[:32]}.json"
-    if note.is_file():
-        return read_json(note)
-    listing = _scan(shard, about.st_size)
-    with suppress(OSError):  # with a read-only cache, it is only slower
-        write_json(note, listing)
-    return listing
+    return remembered("shards", state, lambda: _scan(shard, length))
 
 
 def _scan(shard: Path, length: int) -> dict[str, Any]:

@@ -63,7 +63,9 @@ class Table:
     def announce(self) -> None:
         """Say what is read, where there was a choice."""
         cells = self._header.cells
-        if self._sheet or len(cells) > len(self._columns):
+        if not any(cells):
+            log.info(f"{self.path} has no header that vmt knows; taking its columns as {' and '.join(self._required)}")
+        elif self._sheet or len(cells) > len(self._columns):
             used = " and ".join(repr(cells[self._columns[name]].strip()) for name in self._required)
             log.info(f"{self.path}: using the columns {used}" + f" of the sheet {self._sheet!r}" * bool(self._sheet))
 

@@ -1,18 +1,14 @@
 """The model folder: a card, weights, and a tokenizer if there is one."""
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
-
-from safetensors import SafetensorError
-from safetensors.torch import save_file
 
 from vmt.base.card import Card
 from vmt.base.errors import UnknownName, VmtError, require
 from vmt.base.files import read_json, replacing, write_json
 from vmt.data.text import Tokenizer
 from vmt.hub.adapters import with_base
-from vmt.hub.weights import Tensors, assemble, read_tensors, unround_tensors
+from vmt.hub.weights import Tensors, assemble, read_tensors, unround_tensors, write_tensors
 from vmt.models.base import Config, Model
 
 CARD = "card.json"
@@ -28,16 +24,6 @@ def write_folder(folder: Path, card: Card, tensors: Tensors, tokenizer: Tokenize
         if tokenizer:
             files.enter_context(replacing(folder / TOKENIZER)).write_text(tokenizer.definition, "utf-8")
         write_tensors(tensors, files.enter_context(replacing(folder / WEIGHTS)))
-
-
-def write_tensors(tensors: Tensors, path: Path) -> None:
-    path.touch()
-    usual = path.stat().st_mode
-    try:
-        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, path, {"format": "pt"})
-    except SafetensorError as error:
-        raise VmtError(f"cannot write the weights in {path.parent}: {error}") from None
-    os.chmod(path, usual)  # safetensors makes its files private
 
 
 def read_card(folder: Path) -> Card:

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from contextlib import suppress
 
-from vmt.base.files import cache_folder, read_json, write_json
+from vmt.base.files import state_of
 from vmt.hub.source import Checkpoint
 from vmt.models.base import Model
 
@@ -21,18 +20,5 @@ def fingerprint(model: Model) -> str:
 
 
 def files_state(checkpoint: Checkpoint) -> str:
-    """Changes whenever the checkpoint's files do. It reads none of them."""
-    files = sorted(path for path in checkpoint.folder.resolve().iterdir() if path.suffix in (".json", ".safetensors"))
-    state = [(str(path), (found := path.stat()).st_size, found.st_mtime_ns, found.st_ctime_ns) for path in files]
-    return hashlib.sha256(json.dumps(state).encode()).hexdigest()[:32]
-
-
-def remembered_fingerprint(state: str, model: Model) -> str:
-    """The fingerprint of a model that is as it was loaded from files in `state`."""
-    note = cache_folder("fingerprints") / f"{state}.json"
-    if note.is_file():
-        return read_json(note)
-    found = fingerprint(model)
-    with suppress(OSError):  # with a read-only cache, it is only slower
-        write_json(note, found)
-    return found
+    files = (path for path in checkpoint.folder.resolve().iterdir() if path.suffix in (".json", ".safetensors"))
+    return state_of(*sorted(files))

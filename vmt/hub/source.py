@@ -25,7 +25,7 @@ class Checkpoint:
         self.source: str | Path = path.resolve() if path.is_dir() else self.name
         if not path.is_dir():
             like_id = isinstance(source, str) and re.fullmatch(r"\w+([.-]\w+)*/\w+([.-]\w+)*", source, re.ASCII)
-            require(like_id, f"{source} is neither a folder nor a hub id such as 'owner/name'")
+            require(like_id, f"{source} is neither a folder nor a hub id such as 'owner/name' or 'timm/name'")
             path = _fetch(self.name)
         self.folder = path
 
@@ -97,10 +97,11 @@ def _listing(folder: Path) -> Path:
 
 
 def _download(repository: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download, list_repo_files
+    from huggingface_hub import errors, hf_hub_download, model_info
 
     try:
-        offered = list_repo_files(repository)
+        # Unlike listing its files, this gives up at once when there is no network.
+        offered = [file.rfilename for file in model_info(repository, timeout=30).siblings or ()]
         weights = [name for name in _WEIGHTS if name in offered][:1]
         require(weights, f"{repository} {_NO_SAFETENSORS}")
         names = [*(name for name in _SETTINGS if name in offered), *weights]

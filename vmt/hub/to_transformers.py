@@ -13,10 +13,10 @@ from vmt.base.files import write_json
 from vmt.hub import clip_layouts
 from vmt.hub import transformers_text as text
 from vmt.hub import transformers_vision as vision
-from vmt.hub.folder import TOKENIZER, WEIGHTS, write_tensors
+from vmt.hub.folder import TOKENIZER, WEIGHTS
 from vmt.hub.rules import Rule, revert
 from vmt.hub.transformers_settings import FILTERS, Settings
-from vmt.hub.weights import Tensors
+from vmt.hub.weights import Tensors, write_tensors
 from vmt.models.base import Model
 from vmt.models.vit import ViT
 from vmt.nn.context import Context

@@ -1,30 +1,60 @@
 """Tensors from files into models. Only safetensors is read, so nothing is ever unpickled."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from vmt.base.errors import VmtError, require, some
+from vmt.base.files import remembered, state_of
 from vmt.models.base import Config, Model
 from vmt.ops.int8 import round_rows
 from vmt.passes.lora import make_room_for_adapters
 
 Tensors = dict[str, Tensor]
-_SCALES = ":scales"
+_SCALES, _CHECKSUM = ":scales", "vmt_crc32"
+
+
+def write_tensors(tensors: Tensors, path: Path) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    path.touch()
+    usual = path.stat().st_mode
+    try:
+        save_file(tensors, path, {"format": "pt", _CHECKSUM: _checksum(tensors)})
+    except SafetensorError as error:
+        raise VmtError(f"cannot write the weights in {path.parent}: {error}") from None
+    path.chmod(usual)  # safetensors makes its files private
 
 
 def read_tensors(path: Path) -> Tensors:
-    """The file is mapped, so a tensor that is never used is never read."""
+    """The file is mapped, so a tensor that is never used is never read, but for checking a new file once."""
+
+    def damaged(cause: object) -> str:
+        return f"{path} is damaged ({cause}); restore it or, if it was downloaded, delete it"
+
     try:
-        return load_file(path)
+        with safe_open(path, "pt") as file:
+            tensors, stated = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
     except SafetensorError as error:
-        raise VmtError(f"{path} is damaged ({error}); restore it or, if it was downloaded, delete it") from None
+        raise VmtError(damaged(error)) from None
+    if _CHECKSUM in stated:
+        found = remembered("checksums", state_of(path.resolve()), lambda: _checksum(tensors))
+        require(found == stated[_CHECKSUM], damaged("its numbers are not those that were saved"))
+    return tensors
+
+
+def _checksum(tensors: Tensors) -> str:
+    total = 0
+    for name in sorted(tensors):
+        if tensors[name].numel():
+            total = zlib.crc32(tensors[name].view(-1).view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"
 
 
 def round_tensors(tensors: Mapping[str, Tensor]) -> Tensors:

@@ -18,8 +18,12 @@ def create(preset: str, **changes: Any) -> Model:
 
     A part may be named by its own preset: `create("clip_b32", image="swin_t")`.
     """
+    return configure(preset, **changes).build()
+
+
+def configure(preset: str, **changes: Any) -> Config:
     config = choose("preset", preset, PRESETS)
     for name, value in changes.items():
         if isinstance(value, str) and isinstance(getattr(config, name, None), Config):
             changes[name] = choose("preset", value, PRESETS)
-    return config.but(**changes).build()
+    return config.but(**changes)

@@ -32,7 +32,8 @@ def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, in
     names = [name.split(",")[0] for name in card.labels]
     _plot_confusion(out / "confusion.png", names, truth, said)
     wrong = (truth != said).any(1).nonzero()[:, 0]
-    worst = wrong[(scores[wrong] - truth[wrong].float()).abs().sum(1).argsort(descending=True)].tolist()
+    sureness = (scores[wrong] - truth[wrong].float()).abs().sum(1) if card.multi_label else scores[wrong].amax(1)
+    worst = wrong[sureness.argsort(descending=True)].tolist()
 
     def listed(chosen: Tensor) -> str:
         return "; ".join(names[index] for index in chosen.nonzero()[:, 0]) or "nothing"

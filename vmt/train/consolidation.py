@@ -12,8 +12,7 @@ from vmt.base.console import track
 from vmt.base.errors import require
 from vmt.base.files import replacing
 from vmt.data.batches import Draw, Source
-from vmt.hub.folder import write_tensors
-from vmt.hub.weights import Tensors, read_tensors
+from vmt.hub.weights import Tensors, read_tensors, write_tensors
 from vmt.models.base import Model
 from vmt.train.objective import Objective
 from vmt.train.settings import Settings

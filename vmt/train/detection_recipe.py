@@ -48,7 +48,7 @@ class DetectionSettings(Augmentation, Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check(self.image_size is None or self.image_size >= 32, "image_size", "at least 32")
+        self.check_image_size(self.image_size, least=32)
         self.check(0 < self.crop_scale <= 1, "crop_scale", "above 0 and at most 1")
         for name in ("backbone_rate", "dense", "queries"):
             self.check((getattr(self, name) or 0) >= 0, name, "zero or more")

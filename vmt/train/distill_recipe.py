@@ -1,6 +1,5 @@
 """The flags, data, student and defaults of distillation."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -13,7 +12,7 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, require
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data, Draw
-from vmt.data.captioned import Captioned, find_captioned, has_captions
+from vmt.data.captioned import find_captioned, has_captions
 from vmt.data.labelled import Labelled
 from vmt.data.layouts import find_splits
 from vmt.data.pictures import LabelledPictures, Pictures
@@ -105,9 +104,8 @@ def _paths(data: Path) -> Strings:
     elif data.is_dir():
         paths = Strings(walk(data))
     else:
-        splits: Mapping[str, Captioned | Labelled]
-        splits = find_captioned(data) if has_captions(data) else find_splits(data)
-        paths = splits["train"].inputs if "train" in splits else to_evaluate(splits, data).inputs
+        splits: dict[str, Any] = find_captioned(data) if has_captions(data) else find_splits(data)
+        paths = (splits.get("train") or to_evaluate(splits, data)).inputs
     require(len(paths), f"{data} holds no pictures")
     return paths
 

@@ -58,7 +58,7 @@ class _Loop:
         self.model, self.device = objective.model.train(), objective.model.device
         self.steps = config.epochs * data.steps_per_epoch
         self.team = objective.team
-        check_room(self.model, self.team)
+        check_room(self.model, training=self.device.type == "cpu" and not self.team.sharded)
         sample = self._to_device(data.train.load(Draw(data.typical_batch[:2]))[0])
         rows = math.ceil(len(data.typical_batch) / self.team.share[1])
         parts = config.accumulate or parts_needed(objective, sample, rows, config.checkpointing)
@@ -67,6 +67,7 @@ class _Loop:
         self.workers = default_workers(self.device) if config.workers is None else config.workers
         self.best: dict[str, float] = {}
         self.unlogged: list[Metrics] = []
+        self.save_took = 0.0
         self.logged_at = self.saved_at = self.plotted_at = time.monotonic()
 
     def train(self) -> dict[str, float]:
@@ -93,13 +94,14 @@ class _Loop:
             ):
                 self.unlogged.append(stepper.take(self._to_device(batch)))
                 evaluating = stepper.step % evaluate_every == 0 or stepper.step == self.steps
-                asked = config.save_every and stepper.step % config.save_every == 0
-                stopping, overdue = self.team.anyone(bool(signals), time.monotonic() - self.saved_at > _SAVE_SECONDS)
-                saving = evaluating or asked or stopping or overdue
-                if saving or len(self.unlogged) == _LOG_EVERY:
+                asked = (config.save_every and stepper.step % config.save_every == 0) or stepper.step == self.steps
+                stopping, due = self.team.anyone(bool(signals), self._save_is_due(evaluating))
+                saving = asked or stopping or due
+                if saving or evaluating or len(self.unlogged) == _LOG_EVERY:
                     bar.update(task, description=f"loss {self._log():.3f}")
                 if evaluating:
                     self._evaluate()
+                    self.logged_at = time.monotonic()
                 if saving:
                     self._save()
                 if stopping:
@@ -176,15 +178,21 @@ class _Loop:
                 if self.run.writes:
                     save(model, self.run.folder / "best")
 
+    def _save_is_due(self, evaluating: bool) -> bool:
+        """A large model on little data would spend more time saving than training."""
+        since = time.monotonic() - self.saved_at
+        return since > _SAVE_SECONDS or (evaluating and (self.save_took < 1 or since > 10 * self.save_took))
+
     def _save(self) -> None:
-        model = self.stepper.whole_model()
+        started, model = time.monotonic(), self.stepper.whole_model()
         finite = torch.stack([parameter.isfinite().all() for parameter in model.parameters()]).all()
         require(finite, f"the weights overflowed by step {self.stepper.step}, and were not saved. Try a lower --lr")
         self.run.save_state(self.stepper.state() | {"best": self.best})
         if self.run.writes:
             save(model, self.run.folder / "last")
-            if time.monotonic() - self.plotted_at > _PLOT_SECONDS:
-                self._plot()
+        self.save_took = time.monotonic() - started
+        if self.run.writes and time.monotonic() - self.plotted_at > _PLOT_SECONDS:
+            self._plot()
         self.saved_at = self.logged_at = time.monotonic()
 
     def _plot(self) -> None:

@@ -54,7 +54,7 @@ class CaptioningSettings(Augmentation, Settings):
         super().__post_init__()
         for name in ("captions", "gate_rate"):
             self.check(getattr(self, name) > 0, name, "positive")
-        self.check(self.image_size is None or self.image_size > 0, "image_size", "positive")
+        self.check_image_size(self.image_size)
 
     @property
     def rates(self) -> dict[str, float]:

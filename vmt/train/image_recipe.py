@@ -33,7 +33,7 @@ class PictureSettings(Augmentation, Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check(self.image_size is None or self.image_size > 0, "image_size", "positive")
+        self.check_image_size(self.image_size)
         self.check(0 <= self.randaugment <= 10, "randaugment", "from 0 to 10")
         self.check(0 <= self.drop_path < 1, "drop_path", "at least 0 and below 1")
         for name in ("start_size", "crop_scale"):

@@ -13,20 +13,18 @@ from vmt.models.base import Model
 from vmt.passes.checkpointing import checkpoint_blocks
 from vmt.passes.rewrite import twin
 from vmt.train.objective import Objective
-from vmt.train.team import Team
 
 # Fixed rather than read from what is free, as the parts' size changes rounding, and so a resumed run.
 _HOST_BUDGET = 2 << 30
 _CUDA_SHARE = 0.5
 
 
-def check_room(model: Model, team: Team) -> None:
+def check_room(model: Model, training: bool) -> None:
     """A system that overcommits kills a process that outgrows it, without a word. So what cannot fit is refused."""
-    if model.device.type == "cpu" and not team.sharded:
-        needed = sum(each.numel() * (16 if each.requires_grad else 4) for each in model.parameters())
-        present = psutil.virtual_memory().total
-        sizes = f"take {needed / 1e9:.1f} GB, and this machine has {present / 1e9:.1f} GB"
-        require(needed < present, f"out of memory: the weights and optimizer {sizes}; use a smaller model, or --lora")
+    needed = sum(each.numel() * (16 if training and each.requires_grad else 4) for each in model.parameters())
+    present, what = psutil.virtual_memory().total, "the weights" + " and their optimizer" * training
+    sizes = f"take {needed / 1e9:,.1f} GB, and this machine has {present / 1e9:,.1f} GB"
+    require(needed < present, f"out of memory: {what} {sizes}; use a smaller model")
 
 
 def saved_bytes(objective: Objective, batch: Batch) -> int:

@@ -13,6 +13,7 @@ from vmt.base.files import check_writable
 from vmt.base.hardware import pick_device
 
 _ADAPTER_RATE = 20
+_LARGEST_SIDE = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ class Settings:
     workers: int | None = None
     """Processes that load data. The result does not depend on it."""
     save_every: int = 0
-    """Steps between saves. A run also saves at each evaluation, and every ten minutes."""
+    """Steps between saves. A run also saves after evaluations, and every ten minutes."""
     tensorboard: bool = False
     """Also log to OUT/tensorboard."""
     json: bool = False
@@ -92,6 +93,9 @@ class Settings:
 
     def check(self, condition: bool, name: str, wanted: str) -> None:
         require(condition, f"--{name.replace('_', '-')} must be {wanted}, not {getattr(self, name)}")
+
+    def check_image_size(self, size: int | None, least: int = 1) -> None:
+        self.check(size is None or least <= size <= _LARGEST_SIDE, "image_size", f"from {least} to {_LARGEST_SIDE}")
 
     @property
     def folder(self) -> Path:

@@ -7,9 +7,11 @@ import torch
 
 from vmt.base.errors import require
 from vmt.hub.loading import load
-from vmt.models import create
+from vmt.hub.weights import skeleton
+from vmt.models import configure
 from vmt.models.base import Model
 from vmt.passes.lora import add_adapters, merge_adapters
+from vmt.train.memory import check_room
 from vmt.train.settings import Settings
 
 
@@ -23,7 +25,9 @@ def starting_model(settings: Settings, **changes: Any) -> Model:
         else:
             merge_adapters(model)
         return model
-    return create(settings.model, **changes | config_changes(settings))
+    config = configure(settings.model, **changes | config_changes(settings))
+    check_room(skeleton(config), training=False)
+    return config.build()
 
 
 def config_changes(settings: Settings) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """`vmt check`."""
 
 from pathlib import Path
+from typing import Any
 
 from vmt.apps.commands.common import print_json, print_table
 from vmt.base.console import printable
 
 
 def check(data: Path, /, val: Path | None = None, captions: bool = False, json: bool = False) -> int:
-    """Report class counts, unreadable files, broken boxes, classes that a split lacks, and pictures in two splits.
+    """Report class counts, unreadable files, broken boxes, classes that a split lacks, and pictures that come twice.
 
     The exit status is 1 if anything is wrong.
 
@@ -22,18 +23,16 @@ def check(data: Path, /, val: Path | None = None, captions: bool = False, json: 
     from vmt.data.captioned import find_captioned, has_captions, read_captioned
     from vmt.data.layouts import find_splits, read_labelled
 
-    if boxed := box_splits(data):
-        boxed |= {"val": read_boxed(val)} if val else {}
-        splits = {name: each.paths for name, each in boxed.items()}
-        findings = [*class_findings(boxed), *box_findings(boxed), *picture_findings(splits)]
+    splits: dict[str, Any]
+    if splits := box_splits(data):
+        splits |= {"val": read_boxed(val)} if val else {}
+        findings = [*class_findings(splits), *box_findings(splits)]
     elif captions or has_captions(data):
-        captioned = find_captioned(data) | ({"val": read_captioned(val)} if val else {})
-        splits = {name: each.paths for name, each in captioned.items()}
-        findings = list(picture_findings(splits))
+        splits, findings = find_captioned(data) | ({"val": read_captioned(val)} if val else {}), []
     else:
-        labelled = find_splits(data) | ({"val": read_labelled(val)} if val else {})
-        splits = {name: each.inputs for name, each in labelled.items()}
-        findings = [*class_findings(labelled), *picture_findings(splits)]
+        splits = find_splits(data) | ({"val": read_labelled(val)} if val else {})
+        findings = list(class_findings(splits))
+    findings += picture_findings(splits)
     problems = [finding for finding in findings if finding["kind"] != "class"]
     if json:
         for finding in findings:
@@ -43,11 +42,12 @@ def check(data: Path, /, val: Path | None = None, captions: bool = False, json: 
     rows = [
         (each["class"], *each["counts"].values(), each["name"] * (each["name"] != each["class"])) for each in classes
     ]
-    print_table(("class", *splits, ""), [*rows, ("pictures", *map(len, splits.values()), "")])
+    print_table(("class" * bool(classes), *splits, ""), [*rows, ("pictures", *map(len, splits.values()), "")])
     wording = {
         "unreadable": "unreadable: {path}: {error}",
         "missing": "missing: {split} has no picture of {class}",
         "annotation": "broken: {error}",
+        "conflict": "as {classes[0]} and {classes[1]}: {paths[0]} = {paths[1]}",
         "copy": "in {splits[0]} and {splits[1]}: {paths[0]} = {paths[1]}",
     }
     print("", *(printable(wording[each["kind"]].format(**each)) for each in problems), sep="\n")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from vmt.apps.commands.common import ModelFlags, pictures_in, print_results, with_progress
 from vmt.base.errors import require
-from vmt.base.files import replacing
+from vmt.base.files import check_writable, replacing
 
 if TYPE_CHECKING:
     from vmt.apps.detector import Detection
@@ -21,6 +21,8 @@ def detect(paths: list[str], /, flags: ModelFlags, threshold: float = 0.7, draw:
         draw: A folder for copies of the pictures with their boxes. No file in it is overwritten.
     """
     pictures = pictures_in(paths)
+    if draw:
+        check_writable(draw)
     from vmt.apps.detector import DEFAULT_MODEL, Detector
 
     found = Detector(flags.model or DEFAULT_MODEL, flags.mode, flags.device).stream(pictures, threshold)

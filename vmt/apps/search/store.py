@@ -4,8 +4,9 @@ import json
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +53,23 @@ def below(folder: str) -> tuple[bytes, bytes]:
     return start, start[:-1] + bytes([start[-1] + 1])
 
 
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        raise VmtError(f"{path}: {error}") from None
+
+
+class _Connection:
+    """Closed when its thread or the program ends, which moves what the log holds into the one file."""
+
+    def __init__(self, path: Path) -> None:
+        self.db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        weakref.finalize(self, self.db.close)
+        self.db.execute("PRAGMA synchronous = NORMAL")  # with WAL, a power cut still cannot corrupt
+
+
 class Store:
     """Each statement commits by itself. Each thread has its own connection."""
 
@@ -63,19 +81,16 @@ class Store:
     @staticmethod
     def create(folder: Path, facts: dict[str, Any]) -> None:
         with replacing(folder / FILE) as partial, closing(sqlite3.connect(partial, isolation_level=None)) as db:
-            db.executescript(_SCHEMA)
-            db.executemany(
-                "INSERT INTO facts VALUES (?, ?)", [(name, json.dumps(each)) for name, each in facts.items()]
-            )
+            rows = [(name, json.dumps(each)) for name, each in facts.items()]
+            with _naming(folder / FILE):
+                db.executescript(_SCHEMA)
+                db.executemany("INSERT INTO facts VALUES (?, ?)", rows)
 
     def run(self, statement: str, *values: object) -> sqlite3.Cursor:
-        try:
-            if not hasattr(self._local, "db"):
-                self._local.db = sqlite3.connect(self.path, timeout=60, isolation_level=None)
-                self._local.db.execute("PRAGMA synchronous = NORMAL")  # with WAL, a power cut still cannot corrupt
-            return self._local.db.execute(statement, values)
-        except sqlite3.DatabaseError as error:
-            raise VmtError(f"{self.path}: {error}") from None
+        with _naming(self.path):
+            if not hasattr(self._local, "connection"):
+                self._local.connection = _Connection(self.path)
+            return self._local.connection.db.execute(statement, values)
 
     def value(self, statement: str, *values: object) -> Any:
         rows = self.run(statement, *values).fetchall()
