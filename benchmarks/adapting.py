@@ -21,7 +21,7 @@ from vmt.train.distill_recipe import narrowed
 
 
 def tune(data: Path, init: object, out: Path, *flags: object) -> Path:
-    vit_imagenet.main(list(map(str, ("--data", data, "--init", init, "--out", out, *flags))))
+    vit_imagenet.main(list(map(str, ("--data", data, "--init", init, "--out", out, "--start-size", 1, *flags))))
     return out / "best"
 
 

@@ -1,6 +1,6 @@
-"""One epoch of tuning by `vmt train`, beside a bare loop with the peer's model: whole commands, on the same samples.
+"""Tuning by `vmt train`, beside a bare loop with the peer's model: whole commands, on the same samples.
 
-python -m benchmarks.features.recipes DATA [RECIPE …]
+python -m benchmarks.features.recipes DATA EPOCHS [RECIPE …]
 """
 
 import csv
@@ -92,15 +92,17 @@ def recipes(data: Path) -> dict[str, Recipe]:
     }
 
 
-def compare(name: str, recipe: Recipe, count: int, place: Path) -> None:
+def compare(name: str, recipe: Recipe, count: int, epochs: str, place: Path) -> None:
     splits = {"train": recipe.samples[: count * 4 // 5], "val": recipe.samples[count * 4 // 5 : count]}
     for split, samples in splits.items():
         (place / f"{split}.json").write_text(json.dumps(samples))
     train, val = (recipe.write(samples, place / split) for split, samples in splits.items())
-    flags = "--data", train, "--val", val, "--out", place / "run", "--epochs", 1, "--batch-size", recipe.batch_size
+    flags = "--data", train, "--val", val, "--out", place / "run", "--epochs", epochs, "--batch-size", recipe.batch_size
     ours = python("-m", "vmt", "train", name, *flags, *recipe.flags.split())
     files = place / "train.json", place / "val.json"
-    peer = python("-m", "benchmarks.features.their_training", name, *files, recipe.batch_size, place / "peer.pt")
+    peer = python(
+        "-m", "benchmarks.features.their_training", name, *files, recipe.batch_size, epochs, place / "peer.pt"
+    )
     print(
         f"{name:<20}{count:>6}  {ours.seconds:6.1f} s, {ours.gigabytes:.1f} GB; "
         f"peer {peer.seconds:6.1f} s, {peer.gigabytes:.1f} GB: {peer.seconds / ours.seconds:.2f}x",
@@ -110,7 +112,7 @@ def compare(name: str, recipe: Recipe, count: int, place: Path) -> None:
 
 if __name__ == "__main__":
     known = recipes(Path(sys.argv[1]).absolute())
-    for wanted in sys.argv[2:] or known:
+    for wanted in sys.argv[3:] or known:
         for size in (len(known[wanted].samples) // 10, len(known[wanted].samples)):
             with tempfile.TemporaryDirectory() as scratch:
-                compare(wanted, known[wanted], size, Path(scratch))
+                compare(wanted, known[wanted], size, sys.argv[2], Path(scratch))

@@ -1,6 +1,6 @@
-"""Tuning with the peers: a bare loop in the CPU's best precision, with one evaluation and one checkpoint.
+"""Tuning with the peers: a bare loop in the CPU's best precision, which evaluates and saves after each epoch.
 
-python -m benchmarks.features.their_training NAME TRAIN VAL BATCH_SIZE OUT
+python -m benchmarks.features.their_training NAME TRAIN VAL BATCH_SIZE EPOCHS OUT
 
 TRAIN and VAL are JSON lists of samples.
 """
@@ -86,10 +86,10 @@ TASKS: dict[str, Callable[[], Task]] = {
 }
 
 
-def main(name: str, train: str, val: str, batch_size: str, out: str) -> None:
+def main(name: str, train: str, val: str, batch_size: str, epochs: str, out: str) -> None:
     model, loss = TASKS[name]()
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 1e-5, fused=True)
-    for file, training in ((train, True), (val, False)):
+    for file, training in ((train, True), (val, False)) * int(epochs):
         model.train(training)
         for samples in batches(json.loads(Path(file).read_text()), int(batch_size)):
             with torch.set_grad_enabled(training), torch.autocast("cpu", enabled=BF16):
@@ -99,7 +99,8 @@ def main(name: str, train: str, val: str, batch_size: str, out: str) -> None:
                 torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
                 optimizer.step()
                 optimizer.zero_grad()
-    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, out)
+        if not training:
+            torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, out)
 
 
 if __name__ == "__main__":

@@ -238,3 +238,8 @@ def test_recall_through_an_index_equals_evals(real_data, cli, tmp_path):
     found = {top: np.mean([path in hits[: int(top)] for path, hits in ranked]) for top in ("1", "5", "10")}
     assert found == pytest.approx(expected["text_to_image"], abs=0.0041)
     assert found["1"] > 0.7
+
+
+def test_a_finished_command_leaves_everything_in_the_one_file(clip_folder, colours, tmp_path):
+    python("from vmt.apps.cli import main; main()", "index", colours, "--index", tmp_path, "--model", clip_folder)
+    assert [path.name for path in tmp_path.glob("index*")] == ["index.sqlite"]

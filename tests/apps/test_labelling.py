@@ -225,3 +225,27 @@ def test_label_embeddings_are_cached_by_weights_mode_and_prompts(tmp_path, monke
     for path in (tmp_path / "cache/labels").iterdir():
         path.write_bytes(path.read_bytes()[:150])
     assert encodes()
+
+
+def test_check_finds_one_picture_in_two_classes(cli, tmp_path):
+    write_classes(tmp_path, red=3, green=3)
+    for name in ("red/again.png", "green/stray.png"):
+        (tmp_path / name).write_bytes((tmp_path / "red/1.png").read_bytes())
+    conflicts = [line for line in cli("check", tmp_path, "--json").lines if line["kind"] == "conflict"]
+    assert [line["paths"][1] for line in conflicts] == [f"{tmp_path}/red/1.png", f"{tmp_path}/red/again.png"]
+    assert conflicts[0]["classes"] == ["green", "red"]
+
+
+def test_embed_takes_text(cli, clip_folder, tmp_path):
+    (tmp_path / "t.txt").write_text("a blue thing\nred\n")
+    lines = cli("embed", "green", "--text", "--input", tmp_path / "t.txt", "--model", clip_folder, "--json").lines
+    assert [line["input"] for line in lines] == ["green", "a blue thing", "red"]
+    expected = vmt.Embedder(clip_folder).texts([line["input"] for line in lines])
+    assert gap(torch.tensor([line["embedding"] for line in lines]), expected) < 1e-6
+
+
+def test_a_table_with_labels_and_captions_is_scored_on_either(cli, clip_folder, colours, tmp_path):
+    rows = (f"{path},{path.parent.name},thing {number}" for number, path in enumerate(colours.glob("*/1.png")))
+    (table := tmp_path / "t.csv").write_text("\n".join(["photo,category,description", *rows]))
+    assert "top1" in cli("eval", table, "--model", clip_folder, "--json").lines[0]
+    assert "text_to_image" in cli("eval", table, "--model", clip_folder, "--captions", "--json").lines[0]

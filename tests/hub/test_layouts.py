@@ -139,7 +139,7 @@ def test_a_failed_save_leaves_the_old_model(tmp_path, monkeypatch):
         path.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("vmt.hub.folder.save_file", fill_the_disk)
+    monkeypatch.setattr("vmt.hub.weights.save_file", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         vmt.save(vmt.create("vit_micro"), tmp_path)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before

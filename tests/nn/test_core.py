@@ -129,3 +129,14 @@ def test_checkpointing_gives_the_same_gradients_and_holds_less():
 def test_the_core_names_no_family():
     for path in (*ROOT.glob("vmt/nn/*.py"), *ROOT.glob("vmt/ops/*.py")):
         assert not re.search(r"(?i)\b(vit|swin|clip|siglip|t5|bart|bert|gpt|detr)\b", path.read_text()), path
+
+
+def test_skipping_dropped_samples_gives_the_gradients_of_masking_them():
+    residual = Residual(Layers(width=32, heads=4).make_attention(), nn.LayerNorm(32), drop_path=0.5)
+    x = torch.randn(12, 5, 32, requires_grad=True)
+    skipped = residual(x, Context())
+    kept = (skipped != x).flatten(1).any(1)
+    masked = x + 2 * kept[:, None, None] * (residual.eval()(x, Context()) - x)
+    assert 0 < kept.sum() < 12
+    found, expected = (torch.autograd.grad(y.sin().sum(), (x, residual.norm.weight)) for y in (skipped, masked))
+    assert max(map(gap, found, expected)) < 1e-5

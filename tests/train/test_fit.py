@@ -266,3 +266,18 @@ def test_a_run_and_a_model_folder_of_format_1_go_on(colours, tmp_path, monkeypat
     assert vmt.load(out / "last").card == expected
     vit_imagenet.main(flags(colours, out, "--epochs 2"))
     assert weights(out) == weights(tmp_path / "calm")
+
+
+def test_a_run_that_began_with_another_default_goes_on(colour_run, colours, tmp_path):
+    command = f"--data {colours} --init {colour_run / 'best'} --out {tmp_path} --epochs 1 --workers 0".split()
+    vit_imagenet.main([*command, "--start-size", "1"])
+    vit_imagenet.main(command)
+    assert "resumed_from" in history(tmp_path)[-1]
+
+
+def test_the_report_is_of_the_best_model_whether_or_not_the_run_was_resumed(colours, tmp_path):
+    reports = []
+    for _ in range(2):  # the second time, nothing is remembered
+        vit_imagenet.main(flags(colours, tmp_path, "--epochs 3 --lr 0.3"))
+        reports.append([(tmp_path / name).read_bytes() for name in ("classes.csv", "mistakes.csv")])
+    assert reports[0] == reports[1]

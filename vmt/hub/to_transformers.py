@@ -48,7 +48,7 @@ def write_transformers(model: Model, folder: Path) -> None:
         theirs = revert(tensors, layout.rules)
     except VmtError as error:
         raise VmtError(f"{layout.architecture} cannot hold this model, as {error}; export it as ONNX") from None
-    write_tensors({name: tensor.clone() for name, tensor in theirs.items()}, folder / WEIGHTS)
+    write_tensors({name: tensor.clone() for name, tensor in theirs.items()}, folder / WEIGHTS, {"format": "pt"})
     write_json(folder / "config.json", settings | _generation(card, model.config, ids_only=True))
     if card.generation:
         write_json(folder / "generation_config.json", _generation(card, model.config))

@@ -21,12 +21,13 @@ Tensors = dict[str, Tensor]
 _SCALES, _CHECKSUM = ":scales", "vmt_crc32"
 
 
-def write_tensors(tensors: Tensors, path: Path) -> None:
+def write_tensors(tensors: Tensors, path: Path, metadata: dict[str, str] | None = None) -> None:
+    """By default with a checksum. Only one entry, as safetensors writes several in a random order."""
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     path.touch()
     usual = path.stat().st_mode
     try:
-        save_file(tensors, path, {"format": "pt", _CHECKSUM: _checksum(tensors)})
+        save_file(tensors, path, metadata or {_CHECKSUM: _checksum(tensors)})
     except SafetensorError as error:
         raise VmtError(f"cannot write the weights in {path.parent}: {error}") from None
     path.chmod(usual)  # safetensors makes its files private

@@ -16,6 +16,7 @@ from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower
 from vmt.nn.stack import Residual
 from vmt.train.classification import Classification, columns_of
+from vmt.train.run import stored_settings
 from vmt.train.settings import Settings, power_of_two
 from vmt.train.starting import starting_model
 
@@ -88,6 +89,8 @@ def suited_defaults(config: ClassifierSettings, splits: Splits[Labelled], sample
             "optimizer": "adamw",
             "lr": 5e-5 * (batch_size / 16) ** 0.5,
             "layer_decay": 0.8,
+            # A run that began with another default goes on with that.
+            "start_size": stored_settings(config.folder).get("start_size", 1.0 if config.lora or config.ewc else 0.6),
             "smoothing": 0.0,
             "crop_scale": 0.5,
             "randaugment": 0.0,

@@ -99,14 +99,18 @@ def open_run(settings: Settings, data: Data) -> Iterator[Run]:
         lock.release()
 
 
+def stored_settings(folder: Path) -> dict[str, Any]:
+    """Those of the run in `folder`, if there is one."""
+    if not (record := folder / "run.json").exists():
+        return {}
+    stored = read_json(record)
+    check_format(record, stored.get("format"), FORMAT)
+    return {"lora": 0, "ewc": 0.0, "distill": 0.0} | stored["settings"]  # a run of format 1 had none of these
+
+
 def _claim(folder: Path, settings: Settings, data: Data) -> None:
-    record = folder / "run.json"
     ours = json.loads(json.dumps(asdict(settings) | data.facts, default=str))
-    if record.exists():
-        stored = read_json(record)
-        check_format(record, stored.get("format"), FORMAT)
-        theirs = stored["settings"]
-        theirs = {"lora": 0, "ewc": 0.0, "distill": 0.0} | theirs  # a run of format 1 had none of these
+    if theirs := stored_settings(folder):
         shared = sorted((ours.keys() & theirs.keys()) - _FREE)
         differ = [f"{name} was {theirs[name]}, is {ours[name]}" for name in shared if ours[name] != theirs[name]]
         if not differ:
@@ -118,7 +122,7 @@ def _claim(folder: Path, settings: Settings, data: Data) -> None:
         require(not present, f"{folder} holds {some(present)} of something else; choose another --out")
     if data.held_out:
         write_csv(folder / "held-out.csv", ["input"], ([name] for name in data.held_out))
-    write_json(record, {"format": FORMAT, "settings": ours})
+    write_json(folder / "run.json", {"format": FORMAT, "settings": ours})
 
 
 def _tensorboard(folder: Path) -> Any:
