@@ -1,22 +1,19 @@
 """vmt and its peers in turn, in one run, on the same photos.
 
-python -m benchmarks IMAGENET_PHOTOS [vit swin clip siglip] [speed start accuracy]
+python -m benchmarks IMAGENET_PHOTOS [vit swin clip siglip] [speed accuracy]
 """
 
 import sys
-from itertools import islice
 from pathlib import Path
 
-from benchmarks import accuracy, pictures, start_up
+from benchmarks import accuracy, pictures
 from benchmarks.peers import MODELS
 from benchmarks.timing import hardware
-from vmt.data.walk import walk
 
 photos, words = Path(sys.argv[1]), sys.argv[2:]
 kinds = [word for word in words if word in MODELS] or list(MODELS)
 parts = {
     "speed": lambda: pictures.main(photos, kinds),
-    "start": lambda: start_up.main(list(map(Path, islice(walk(photos), 16))), kinds),
     "accuracy": lambda: accuracy.main(photos, kinds),
 }
 print(hardware())

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
-from benchmarks import start_up
+from benchmarks.features import process
 from benchmarks.timing import hardware, race
 
 CLIP = "timm/vit_base_patch32_clip_224.openai"
@@ -27,7 +27,7 @@ print((torch.ones(1000, 512) @ query[0]).topk(10).indices)
 
 
 def python(*arguments: object) -> Callable[[], object]:
-    return partial(start_up.python, *arguments)
+    return partial(process.python, *arguments, cached=True)
 
 
 def page(index: Path, photo: bytes) -> None:

@@ -28,10 +28,10 @@ class Measured(NamedTuple):
     printed: str
 
 
-def python(*arguments: object) -> Measured:
-    """A cold process, with no network and an empty cache of vmt's."""
+def python(*arguments: object, cached: bool = False) -> Measured:
+    """A cold process with no network. Unless `cached`, vmt's own cache is empty."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as out:
-        settings = os.environ | {"HF_HUB_OFFLINE": "1", "VMT_CACHE": cache}
+        settings = os.environ | {"HF_HUB_OFFLINE": "1"} | ({} if cached else {"VMT_CACHE": cache})
         start = time.perf_counter()
         child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=out, stderr=out, env=settings)
         _, status, usage = os.wait4(child.pid, 0)

@@ -55,6 +55,7 @@ def test_every_form_of_a_table_reads_alike(form, tmp_path):
         ('path,label\na.png,"cat\nb.png,dog\n', "line 2: a quote mark"),
         ("path,label,label\na.png,cat,dog\n", "two columns"),
         ("path,label\n", "no rows"),
+        ("path,label,split\na.png,cat,0\n", "unknown split"),
     ],
 )
 def test_a_faulty_table_says_where(content, message, tmp_path):
@@ -195,3 +196,7 @@ def test_an_excel_workbook_gives_what_its_csv_gives(tmp_path):
     (tmp_path / "t.xlsx").write_text("image,caption")
     with pytest.raises(VmtError, match="not an Excel workbook"):
         read_captioned(tmp_path / "t.xlsx")
+
+
+def test_a_train_among_vehicles_is_a_class(tmp_path):
+    assert read_labelled(write_classes(tmp_path, bus=1, car=1, train=1)).classes == ["bus", "car", "train"]

@@ -68,14 +68,15 @@ def has_captions(data: Path) -> bool:
     """Whether `data` is captions rather than classes. A table with both is taken as classes."""
     if has_notes(shards := shards_in(data), "caption"):
         return not has_notes(shards, "label")
-    if data.is_dir() and _has_sidecars(data):
+    if data.suffix.lower() == ".json" or (data.is_dir() and _has_sidecars(data)):
         return True
     if data.is_dir() and len(subfolders(data)) > 1:  # a table beside class folders may hold their credits
         return False
     tables = _caption_tables(tables_in(data) if data.is_dir() else [data])
-    if labelled := any("label" in each.headers for each in tables):
+    labelled = [table for table in tables if "label" in table.headers]
+    if any(table.headers["path"] != "id" for table in labelled):  # else it is likelier a table of texts
         log.info(f"{data} has labels and captions, and is read for its labels; see --captions")
-    return data.suffix.lower() == ".json" or (bool(tables) and not labelled)
+    return bool(tables) and not labelled
 
 
 def find_captioned(data: Path) -> dict[str, Captioned]:
@@ -96,13 +97,15 @@ def _rows_by_split(data: Path) -> dict[str, Iterator[Row]]:
     require(data.exists(), f"{data} does not exist")
     if data.is_file():
         return {"train": _coco_rows(data)} if data.suffix.lower() == ".json" else _table_rows(_open_table(data))
-    if tables := {} if _has_sidecars(data) else {table.path: table for table in _caption_tables(tables_in(data))}:
-        named = by_split(tables)
-        require(named or len(tables) == 1, f"{data} has several caption tables ({some(tables)}); name one of them")
-        found = {split: chain(*_table_rows(tables[path]).values()) for split, path in named.items()}
-        return {**found} or _table_rows(*tables.values())
+    tables = [] if _has_sidecars(data) else _caption_tables(tables_in(data))
+    if named := by_split(table.path for table in tables):
+        return {split: chain(*_table_rows(_open_table(path)).values()) for split, path in named.items()}
+    require(len(tables) < 2, f"{data} has several caption tables ({some(each.path for each in tables)}); name one")
+    if tables:
+        return _table_rows(tables[0])
     folders = by_split(data / name for name in subfolders(data))
-    return {split: _sidecar_rows(each) for split, each in (folders if "train" in folders else {"train": data}).items()}
+    split_up = "train" in folders and len(folders) > 1
+    return {split: _sidecar_rows(each) for split, each in (folders if split_up else {"train": data}).items()}
 
 
 def _collect(rows: Iterable[Row], data: Path) -> Captioned:
@@ -160,7 +163,7 @@ def _coco_rows(path: Path) -> Iterator[Row]:
 
 
 def _has_sidecars(folder: Path) -> bool:
-    return any(map(_sidecar, islice(walk(folder), 1)))
+    return any(map(_sidecar, islice(walk(folder), 20)))
 
 
 def _sidecar(picture: str) -> Path | None:

@@ -32,6 +32,8 @@ def find_splits(data: Path) -> dict[str, Labelled]:
     folders = subfolders(data)
     parts = {SPLITS[name.lower()]: data / name for name in folders if name.lower() in SPLITS}
     parts |= {SPLITS[file.stem.lower()]: file for file in tables_in(data) if _stands_for_split(file, parts)}
+    if parts.keys() == {"train"} and len(folders) > 1 and _is_class(parts["train"]):
+        del parts["train"]  # it is a class, beside bus and car
     if "train" not in parts and "val" not in parts:
         return _folder_splits(data)
     if "test" in parts and not (parts["test"].is_dir() and subfolders(parts["test"])):
@@ -56,6 +58,12 @@ def _shard_splits(shards: list[Path]) -> dict[str, Labelled]:
                 log.warning(f"left out {path}, which has no label")
 
     return {split: Labelled.from_pairs(pairs(each), merge=False) for split, each in shards_by_split(shards).items()}
+
+
+def _is_class(part: Path) -> bool:
+    if not part.is_dir() or subfolders(part):
+        return False
+    return not any(map(_is_label_table, (*tables_in(part), *tables_in(part.parent))))
 
 
 def _stands_for_split(table: Path, folders: dict[str, Path]) -> bool:

@@ -31,7 +31,8 @@ def by_split(paths: Iterable[Path]) -> dict[str, Path]:
 def rows_by_split(table: Table) -> dict[str, Iterable[tuple[int, dict[str, str]]]]:
     """A table is all `train`, unless it has a column of splits."""
     table.announce()
-    if "split" not in table.headers or not any(row["split"].lower() in SPLITS for _, row in table):
+    header = table.headers.get("split")
+    if header != "split" and not (header and any(row["split"].lower() in SPLITS for _, row in table)):
         return {"train": table}  # a `set` may as well be one of products
 
     def split_of(line: int, row: dict[str, str]) -> str:
