@@ -147,3 +147,10 @@ def test_strings_reach_a_spawned_worker_whole():
 def test_checking_data_imports_no_torch(colours):
     code = "import sys, vmt.apps.cli as cli; cli.dispatch(['check', sys.argv[1]]); print('torch' in sys.modules)"
     assert python(code, colours).endswith("False\n")
+
+
+def test_a_spare_copy_never_takes_the_place_of_a_split(tmp_path):
+    (tmp_path / "train.csv").write_text("image,text,label\na.jpg,new,1")
+    (tmp_path / "train.old.csv").write_text("image,text,label\na.jpg,old,1")
+    assert list(find_labelled_texts(tmp_path)["train"].inputs) == ["new"]
+    assert list(find_captioned(tmp_path)["train"].captions) == ["new"]

@@ -12,7 +12,7 @@ from vmt.base.console import log
 from vmt.base.errors import require, some
 from vmt.data.headers import LABEL_HEADERS, SPLIT_HEADERS
 from vmt.data.labelled import Labelled
-from vmt.data.split_names import by_split, rows_by_split, to_evaluate
+from vmt.data.split_names import SPLITS, by_split, rows_by_split, to_evaluate
 from vmt.data.splits import Splits, stratified_share
 from vmt.data.strings import Strings
 from vmt.data.tables import Table, tables_in
@@ -49,7 +49,8 @@ def find_parallel(data: Path, source: str, target: str) -> dict[str, Parallel]:
         stem = str(data).removesuffix(f".{source}").removesuffix(f".{target}")
         return {"train": read_parallel(Path(f"{stem}.{source}"), Path(f"{stem}.{target}"))}
     files = sorted(path for path in data.iterdir() if path.suffix == f".{source}" and not is_litter(path.name))
-    named = by_split(files)
+    # By the first word, as corpora come with names such as train.lc.tok.en.
+    named = {SPLITS[name]: path for path in files if (name := path.name.lower().partition(".")[0]) in SPLITS}
     require(named or len(files) == 1, f"{data} needs train.{source} and train.{target}; check --source and --target")
     return {
         name: read_parallel(path, path.with_suffix(f".{target}"))

@@ -25,7 +25,8 @@ def split_named(name: str) -> str | None:
 
 def by_split(paths: Iterable[Path]) -> dict[str, Path]:
     """Those that are called after a split, as `train` and `dev.csv` are."""
-    return {SPLITS[name]: path for path in paths if (name := path.name.lower().partition(".")[0]) in SPLITS}
+    names = {path: (path.name if path.is_dir() else path.stem).lower() for path in paths}
+    return {SPLITS[name]: path for path, name in names.items() if name in SPLITS}
 
 
 def rows_by_split(table: Table) -> dict[str, Iterable[tuple[int, dict[str, str]]]]:
