@@ -14,9 +14,9 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from benchmarks.features import process
+from benchmarks.features.process import CLIP
 from benchmarks.timing import hardware, race
 
-CLIP = "timm/vit_base_patch32_clip_224.openai"
 OPEN_CLIP_SEARCH = f"""
 import open_clip, torch
 model = open_clip.create_model("hf-hub:{CLIP}").eval()

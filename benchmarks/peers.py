@@ -8,16 +8,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from benchmarks.features.process import CLIP, SWIN, VIT_S
 from vmt.base.files import cache_folder
 from vmt.base.hardware import autocast, pick_precision
 from vmt.base.threads import chunks
 
-MODELS = {
-    "vit": "timm/vit_small_patch16_224.augreg_in21k_ft_in1k",
-    "swin": "microsoft/swin-tiny-patch4-window7-224",
-    "clip": "timm/vit_base_patch32_clip_224.openai",
-    "siglip": "google/siglip-base-patch16-224",
-}
+MODELS = {"vit": VIT_S, "swin": SWIN, "clip": CLIP, "siglip": "google/siglip-base-patch16-224"}
 BATCH = 16
 # timm's version of a model from transformers, which is the faster to compile. Its weights are random.
 _IN_TIMM = {"swin": "swin_tiny_patch4_window7_224", "siglip": "vit_base_patch16_siglip_224"}

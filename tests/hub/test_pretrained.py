@@ -90,6 +90,8 @@ def test_once_cached_a_model_needs_no_network(name, monkeypatch, tmp_path):
     monkeypatch.setenv("VMT_CACHE", str(tmp_path))
     monkeypatch.setattr("vmt.hub.source._download", pytest.fail)
     assert vmt.load(name).card == card
+    if name == VIT_S:
+        assert vmt.load(name).card.labels[0].startswith("tench")
 
 
 @pytest.mark.parametrize(

@@ -97,12 +97,12 @@ def _rows_by_split(data: Path) -> dict[str, Iterator[Row]]:
     require(data.exists(), f"{data} does not exist")
     if data.is_file():
         return {"train": _coco_rows(data)} if data.suffix.lower() == ".json" else _table_rows(_open_table(data))
-    tables = [] if _has_sidecars(data) else _caption_tables(tables_in(data))
-    if named := by_split(table.path for table in tables):
-        return {split: chain(*_table_rows(_open_table(path)).values()) for split, path in named.items()}
-    require(len(tables) < 2, f"{data} has several caption tables ({some(each.path for each in tables)}); name one")
+    tables = {} if _has_sidecars(data) else {table.path: table for table in _caption_tables(tables_in(data))}
+    if named := by_split(tables):
+        return {split: chain(*_table_rows(tables[path]).values()) for split, path in named.items()}
+    require(len(tables) < 2, f"{data} has several caption tables ({some(tables)}); name one")
     if tables:
-        return _table_rows(tables[0])
+        return _table_rows(*tables.values())
     folders = by_split(data / name for name in subfolders(data))
     split_up = "train" in folders and len(folders) > 1
     return {split: _sidecar_rows(each) for split, each in (folders if split_up else {"train": data}).items()}

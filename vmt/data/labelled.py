@@ -72,9 +72,8 @@ class Labelled:
 
     def rarest_labels(self) -> np.ndarray:
         """For each picture, the one of its labels that has the fewest pictures."""
-        labels = self.labels
-        sizes = np.append(self.counts(), len(self) + 1)[labels]
-        return labels[np.arange(len(labels)), sizes.argmin(1)]
+        sizes = np.append(self.counts(), len(self) + 1)[self.labels]
+        return self.labels[np.arange(len(self)), sizes.argmin(1)]
 
     def take(self, indices: np.ndarray) -> Self:
         return replace(self, inputs=self.inputs.take(indices), labels=self.labels[indices])

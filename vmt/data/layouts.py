@@ -12,7 +12,7 @@ from vmt.data.imagenet import flat_validation_labels
 from vmt.data.labelled import Labelled
 from vmt.data.paths import PathResolver
 from vmt.data.shards import has_notes, noted_pictures, shards_by_split, shards_in
-from vmt.data.split_names import SPLITS, rows_by_split, to_evaluate
+from vmt.data.split_names import SPLITS, by_split, rows_by_split, to_evaluate
 from vmt.data.tables import TABLE_SUFFIXES, Table, tables_in
 from vmt.data.text_files import read_lines
 from vmt.data.walk import is_litter, is_picture_name, subfolders, walk
@@ -30,8 +30,8 @@ def find_splits(data: Path) -> dict[str, Labelled]:
         if inner.is_dir():
             return find_splits(inner)
     folders = subfolders(data)
-    parts = {SPLITS[name.lower()]: data / name for name in folders if name.lower() in SPLITS}
-    parts |= {SPLITS[file.stem.lower()]: file for file in tables_in(data) if _stands_for_split(file, parts)}
+    parts = by_split(data / name for name in folders)
+    parts |= by_split(file for file in tables_in(data) if _stands_for_split(file, parts))
     if parts.keys() == {"train"} and len(folders) > 1 and _is_class(parts["train"]):
         del parts["train"]  # it is a class, beside bus and car
     if "train" not in parts and "val" not in parts:

@@ -74,12 +74,15 @@ class PathResolver:
         beside = [str(self._table.parent / each) for each in subfolders(self._table.parent)]
         starts = [slash.end() for slash in re.finditer("/", name)] if _ELSEWHERE.match(name) else [0]
         for start in starts:
-            homes = [] if self._find(name[start:], self._folders) else beside
-            homes = [folder for folder in homes if self._find(name[start:], [folder])]
-            if len(homes) < 2 and (found := self._find(name[start:], [*self._folders, *homes])):
-                self._old_start, self._folders = name[:start], [*self._folders, *homes]
-                log.info(f"{self._table}: found {name} at {found}")
-                return found
+            end, folders = name[start:], self._folders
+            if not (found := self._find(end, folders)):
+                homes = {folder: path for folder in beside if (path := self._find(end, [folder]))}
+                if len(homes) != 1:
+                    continue
+                folders, (found,) = [*folders, *homes], homes.values()
+            self._old_start, self._folders = name[:start], folders
+            log.info(f"{self._table}: found {name} at {found}")
+            return found
         return None
 
 

@@ -26,7 +26,6 @@ class Strings:
 
     @cached_property
     def _tensors(self) -> list[Any]:
-
         import torch
 
         return [torch.tensor(self._data), torch.tensor(self._ends)]

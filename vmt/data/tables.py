@@ -3,7 +3,8 @@
 import csv
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -18,10 +19,36 @@ from vmt.data.workbooks import WORKBOOK_SUFFIXES, sheets
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 _LINES_SEARCHED = 60
 
+Opener = Callable[[], TextIO]
+
 
 def tables_in(folder: Path) -> list[Path]:
     names = (name for name in os.listdir(folder) if name.lower().endswith(TABLE_SUFFIXES))
     return sorted(folder / name for name in names if not is_litter(name))
+
+
+def _sources(path: Path) -> Iterator[tuple[str, Opener]]:
+    """Each sheet, with its name; or the one file, with none."""
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        yield from ((name, partial(io.StringIO, text, "")) for name, text in sheets(path))
+    else:
+        with open_text(path) as file:
+            encoding = file.encoding
+        yield "", lambda: path.open(encoding=encoding, newline="")
+
+
+def _locate(path: Path, required: Columns, optional: Columns) -> tuple[str, Opener, Header]:
+    """The first source that has the columns, and its header."""
+    present: list[str] = []
+    for sheet, open_source in _sources(path):
+        with open_source() as file:
+            lines = list(islice(file, _LINES_SEARCHED))
+        if header := find_header(lines, required, optional):
+            return sheet, open_source, header
+        present = max(present, widest_row(lines), key=len)
+    wanted = " and ".join(f"{name!r} (or {', '.join(others[1:4])})" for name, others in required.items())
+    found = f"; it has {some((repr(cell[:30]) for cell in present), 8)}" if len(present) > 1 else ""
+    raise VmtError(f"{path} has no header row with the columns {wanted}{found}")
 
 
 class Table:
@@ -29,36 +56,13 @@ class Table:
 
     def __init__(self, path: Path, required: Columns, optional: Columns | None = None) -> None:
         self.path, self._required = path, list(required)
-        self._sheet = self._text = self._encoding = ""
-        self._header = header = self._find_header(required, optional or {})
+        self._sheet, self._open, header = _locate(path, required, optional or {})
+        self._header = header
         for name, places in header.columns.items():
             rivals = " and ".join(repr(header.cells[at]) for at in places[:2])
             require(len(places) == 1, f"{path} has two columns for the {name}, {rivals}; call only one {name!r}")
         self._columns = {name: places[0] for name, places in header.columns.items()}
         self.headers = {name: plain(header.cells[at]) for name, at in self._columns.items()}
-
-    def _find_header(self, required: Columns, optional: Columns) -> Header:
-        present: list[str] = []
-        for lines in self._beginnings():
-            if header := find_header(lines, required, optional):
-                return header
-            present = max(present, widest_row(lines), key=len)
-        wanted = " and ".join(f"{name!r} (or {', '.join(others[1:4])})" for name, others in required.items())
-        found = f"; it has {some((repr(cell[:30]) for cell in present), 8)}" if len(present) > 1 else ""
-        raise VmtError(f"{self.path} has no header row with the columns {wanted}{found}")
-
-    def _beginnings(self) -> Iterator[list[str]]:
-        """Of the file, or of each sheet in turn. Rows are then read from the last one asked for."""
-        if self.path.suffix.lower() in WORKBOOK_SUFFIXES:
-            for self._sheet, self._text in sheets(self.path):  # noqa: B020
-                yield list(islice(self._open(), _LINES_SEARCHED))
-        else:
-            with open_text(self.path) as file:
-                self._encoding, lines = file.encoding, list(islice(file, _LINES_SEARCHED))
-            yield lines
-
-    def _open(self) -> TextIO:
-        return self.path.open(encoding=self._encoding, newline="") if self._encoding else io.StringIO(self._text, "")
 
     def announce(self) -> None:
         """Say what is read, where there was a choice."""

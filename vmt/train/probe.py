@@ -90,8 +90,7 @@ def _encoder(objective: Classification, data: Data, config: Settings) -> Callabl
     def encode(pictures: Labelled) -> list[Tensor]:
         source = LabelledPictures(pictures, model.processor)
         batches = replace(data, val=source).validation(16, config.workers or default_workers(model.device))
-        with torch.no_grad():
-            return objective.predict(model, track(batches, "encoding", "batches", -(-len(source) // 16)), "features")
+        return objective.predict(model, track(batches, "encoding", "batches", -(-len(source) // 16)), "features")
 
     return encode
 
