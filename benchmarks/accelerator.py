@@ -23,8 +23,8 @@ from benchmarks.training import Step, our_step, peer_model, peer_step, random_ba
 from vmt.base.hardware import pick_device, pick_precision
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Batch, Data
-from vmt.data.layouts import read_labelled
-from vmt.data.pictures import LabelledPictures
+from vmt.data.formats.layouts import read_labelled
+from vmt.data.sources.pictures import LabelledPictures
 from vmt.passes.compiling import compile_blocks
 from vmt.train.fit import default_workers
 

@@ -6,7 +6,7 @@ import torch
 
 import vmt
 from benchmarks.peers import MODELS
-from vmt.data.layouts import read_labelled
+from vmt.data.formats.layouts import read_labelled
 
 
 def main(photos: Path, kinds: list[str], modes: tuple[str, ...] = ("exact", "balanced", "fastest")) -> None:

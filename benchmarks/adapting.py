@@ -14,9 +14,9 @@ import vmt
 from benchmarks.peers import MODELS
 from recipes import distill, vit_imagenet
 from vmt.base.console import run_program
+from vmt.data.io.walk import subfolders, walk
 from vmt.data.labelled import Labelled
 from vmt.data.splits import labelled_splits
-from vmt.data.walk import subfolders, walk
 from vmt.train.distill_recipe import narrowed
 
 

@@ -15,7 +15,7 @@ import vmt
 from benchmarks.timing import hardware, race
 from vmt.apps.detector import DEFAULT_MODEL
 from vmt.apps.evaluation import evaluate_boxes
-from vmt.data.box_layouts import read_boxed
+from vmt.data.formats.box_layouts import read_boxed
 
 
 def main(annotations: Path, scored: bool) -> None:

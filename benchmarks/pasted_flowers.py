@@ -9,8 +9,8 @@ from pathlib import Path
 
 import vmt
 from vmt.base.files import write_json
+from vmt.data.io.walk import walk
 from vmt.data.splits import labelled_splits
-from vmt.data.walk import walk
 
 COUNTS = {"train": 1200, "val": 100}
 

@@ -12,7 +12,7 @@ from PIL import Image
 import vmt
 from benchmarks.peers import BATCH, MODELS, Peer, best_to_compile, compiled, peer_of, with_openvino
 from benchmarks.timing import race
-from vmt.data.walk import walk
+from vmt.data.io.walk import walk
 
 MODES = ("balanced", "fastest")
 

@@ -11,7 +11,7 @@ import torch
 import vmt
 from vmt.apps.prompts import PLAIN_TEMPLATE, label_embeddings, read_labels, read_templates
 from vmt.apps.zero_shot import THRESHOLDS, nearest_mean_terms, zero_shot_model
-from vmt.data.layouts import read_labelled
+from vmt.data.formats.layouts import read_labelled
 from vmt.infer.metrics import multi_hot
 
 

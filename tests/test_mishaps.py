@@ -72,7 +72,7 @@ def test_running_out_of_memory_is_not_blamed_on_a_photo(cli, clip_folder, colour
 
     command = "index", colours / "red", "--index", tmp_path, "--model", clip_folder, "--json"
     with monkeypatch.context() as patch:
-        patch.setattr("vmt.data.images._decode", exhaust)
+        patch.setattr("vmt.data.io.images._decode", exhaust)
         refused(cli(*command), "out of memory")
     assert cli(*command).lines[0]["added"] == 20
 

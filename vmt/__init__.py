@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from vmt.apps.search.index import Index as Index
     from vmt.apps.zero_shot import ZeroShotClassifier as ZeroShotClassifier
     from vmt.base.errors import VmtError as VmtError
-    from vmt.data.images import read_image as read_image
+    from vmt.data.io.images import read_image as read_image
     from vmt.hub.saving import save as save
     from vmt.infer.export import export as export
     from vmt.infer.optimize import load as load
@@ -37,7 +37,7 @@ _HOMES = {
     "load": "infer.optimize",
     "merge_adapters": "passes.lora",
     "optimize": "infer.optimize",
-    "read_image": "data.images",
+    "read_image": "data.io.images",
     "save": "hub.saving",
 }
 __all__ = list(_HOMES)

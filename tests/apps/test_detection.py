@@ -13,9 +13,9 @@ from recipes import detr_coco
 from tests.helpers import gap, history, noise, photos, scrambled
 from vmt.data.augment import Augmentation
 from vmt.data.batches import Draw
-from vmt.data.box_layouts import box_splits, read_boxed
-from vmt.data.box_source import TrainingBoxes
+from vmt.data.formats.box_layouts import box_splits, read_boxed
 from vmt.data.samples import shapes
+from vmt.data.sources.boxes import TrainingBoxes
 from vmt.infer.detection import coco_scores
 from vmt.ops.boxes import set_loss
 from vmt.train.detection import Detection

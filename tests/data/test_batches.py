@@ -8,9 +8,9 @@ from tests.helpers import write_classes, write_picture
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import read_captioned
+from vmt.data.formats.layouts import read_labelled
 from vmt.data.labelled import Labelled
-from vmt.data.layouts import read_labelled
-from vmt.data.pictures import LabelledPictures
+from vmt.data.sources.pictures import LabelledPictures
 
 
 def batches(labelled, workers=0, start=0, **augmentation):

@@ -11,7 +11,7 @@ import vmt
 from tests.awkward import looks_like
 from tests.helpers import photos
 from vmt.data.augment import Augmentation, Augmenter
-from vmt.data.walk import walk
+from vmt.data.io.walk import walk
 
 
 def test_each_picture_is_what_a_viewer_shows(awkward):

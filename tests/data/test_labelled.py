@@ -6,10 +6,10 @@ import scipy.io
 
 from tests.helpers import python, write_classes, write_picture
 from vmt import VmtError
+from vmt.data.formats.layouts import find_splits, read_labelled
+from vmt.data.io.text import read_lines
 from vmt.data.labelled import Labelled
-from vmt.data.layouts import find_splits, read_labelled
 from vmt.data.splits import labelled_splits
-from vmt.data.text_files import read_lines
 
 CLEAN = "path,label\nin/a.png,café\nin/b.png,NA\nin/c.png,007\n"
 FORMS = {

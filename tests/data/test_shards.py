@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import vmt
-from vmt.data import pictures
 from vmt.data.captioned import read_captioned
-from vmt.data.layouts import find_splits
-from vmt.data.members import shard_of
+from vmt.data.formats.layouts import find_splits
+from vmt.data.io.members import shard_of
+from vmt.data.sources import pictures
 
 
 def test_shards_hold_what_was_written(shards, colours):

@@ -8,11 +8,11 @@ import pytest
 
 from tests.helpers import python, write_classes, write_picture
 from vmt import VmtError
-from vmt.data.box_layouts import box_splits
 from vmt.data.captioned import find_captioned, has_captions, read_captioned
-from vmt.data.corpora import find_labelled_texts
-from vmt.data.layouts import read_labelled
-from vmt.data.paths import PathResolver
+from vmt.data.formats.box_layouts import box_splits
+from vmt.data.formats.corpora import find_labelled_texts
+from vmt.data.formats.layouts import read_labelled
+from vmt.data.formats.paths import PathResolver
 from vmt.data.strings import Strings
 
 

@@ -3,7 +3,7 @@ import torch
 
 import vmt
 from tests.helpers import CLIP_B32, SWIN_T, VIT_S, gap, noise, photos, scrambled, tiny_clip
-from vmt.data.walk import walk
+from vmt.data.io.walk import walk
 from vmt.passes import slicing
 from vmt.passes.merging import merge_alike, merge_tokens
 from vmt.passes.rewrite import twin

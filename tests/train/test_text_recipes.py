@@ -8,10 +8,10 @@ from PIL import Image
 import vmt
 from recipes import language_model, text_classification, translation
 from tests.helpers import history
-from vmt.data.corpora import find_parallel
+from vmt.data.formats.corpora import find_parallel
+from vmt.data.sources.texts import TextWindows
 from vmt.data.text import paragraphs, train_tokenizer
 from vmt.data.text_samples import number_pairs, python_reference
-from vmt.data.text_sources import TextWindows
 from vmt.data.word_vectors import start_from_vectors
 from vmt.infer.generation import Sampling
 from vmt.train.optimizers import rate_share

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from vmt.base.errors import require
 from vmt.base.plots import contact_sheet
-from vmt.data.images import scaled_to
+from vmt.data.io.images import scaled_to
 from vmt.data.processor import Processor
 from vmt.infer.attention_flow import attention_flow
 from vmt.models.base import Model

@@ -14,7 +14,7 @@ from vmt.base.card import Generation
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.base.threads import chunks
-from vmt.data.images import Picture
+from vmt.data.io.images import Picture
 from vmt.infer.captioning import prompt_ids
 from vmt.infer.optimize import Mode
 from vmt.infer.writing import write_all

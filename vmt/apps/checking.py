@@ -13,7 +13,7 @@ from vmt.base.threads import core_count, ordered_map
 from vmt.data.boxed import Boxed
 from vmt.data.captioned import Captioned
 from vmt.data.copies import identical_files
-from vmt.data.images import read_image
+from vmt.data.io.images import read_image
 from vmt.data.labelled import Labelled, match_classes
 from vmt.data.strings import Strings
 

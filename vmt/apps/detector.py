@@ -11,7 +11,7 @@ from vmt.apps.runner import Pictures, Runner, each_picture
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.base.threads import core_count, ordered_map
-from vmt.data.images import Picture, name_of, read_image
+from vmt.data.io.images import Picture, name_of, read_image
 from vmt.infer.detection import Size, found_rows
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import finite, map_streams

@@ -17,14 +17,14 @@ from vmt.apps.runner import Runner
 from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import log, track
 from vmt.base.errors import UnreadableFile, require
-from vmt.data.box_layouts import box_splits, required_box_splits
 from vmt.data.boxed import Boxed
 from vmt.data.captioned import Captioned, has_captions, read_captioned
-from vmt.data.corpora import read_labelled_texts
+from vmt.data.formats.box_layouts import box_splits, required_box_splits
+from vmt.data.formats.corpora import read_labelled_texts
+from vmt.data.formats.layouts import read_labelled
+from vmt.data.formats.shards import shards_in
+from vmt.data.formats.split_names import to_evaluate
 from vmt.data.labelled import Labelled
-from vmt.data.layouts import read_labelled
-from vmt.data.shards import shards_in
-from vmt.data.split_names import to_evaluate
 from vmt.infer.captioning import caption_scores, references
 from vmt.infer.detection import coco_scores
 from vmt.infer.metrics import accuracy, mean_average_precision, recall

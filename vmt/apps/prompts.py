@@ -20,8 +20,8 @@ from vmt.apps.embedder import Embedder
 from vmt.base.errors import require, some
 from vmt.base.files import PathLike, cache_folder, replacing
 from vmt.data.imagenet import imagenet_ids
+from vmt.data.io.text import read_lines
 from vmt.data.labelled import tidy_label
-from vmt.data.text_files import read_lines
 from vmt.passes.linear import is_packed
 
 Labels = Sequence[str] | Mapping[str, str] | PathLike

@@ -14,9 +14,9 @@ from vmt.base.console import track
 from vmt.base.errors import require
 from vmt.base.files import PathLike, remembered
 from vmt.base.hardware import pick_device, reuse_freed_memory
-from vmt.data.images import Picture
+from vmt.data.io.images import Picture
+from vmt.data.io.walk import expand
 from vmt.data.text import Sequences
-from vmt.data.walk import expand
 from vmt.hub.identity import files_state, fingerprint
 from vmt.hub.loading import locate, read_checkpoint
 from vmt.infer.optimize import Mode, for_inference, precision_of

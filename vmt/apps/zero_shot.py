@@ -11,8 +11,8 @@ from vmt.apps.embedder import DEFAULT_MODEL, Embedder
 from vmt.apps.prompts import PLAIN_TEMPLATE, Labels, label_embeddings, read_labels, read_templates
 from vmt.base.errors import VmtError, require, some
 from vmt.base.files import PathLike
+from vmt.data.formats.layouts import find_splits
 from vmt.data.labelled import Labelled
-from vmt.data.layouts import find_splits
 from vmt.hub.saving import save
 from vmt.infer.metrics import multi_hot
 from vmt.infer.optimize import Mode

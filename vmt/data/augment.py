@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from vmt.base.errors import VmtError
-from vmt.data.images import read_image
+from vmt.data.io.images import read_image
+from vmt.data.io.text import open_text
 from vmt.data.processor import Box
-from vmt.data.text_files import open_text
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,14 +12,14 @@ import numpy as np
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require, some
 from vmt.base.files import read_json
-from vmt.data.headers import LABEL_HEADERS, PATH_HEADERS, SPLIT_HEADERS
-from vmt.data.paths import PathResolver
-from vmt.data.shards import has_notes, noted_pictures, shards_by_split, shards_in
-from vmt.data.split_names import by_split, rows_by_split, to_evaluate
+from vmt.data.formats.headers import LABEL_HEADERS, PATH_HEADERS, SPLIT_HEADERS
+from vmt.data.formats.paths import PathResolver
+from vmt.data.formats.shards import has_notes, noted_pictures, shards_by_split, shards_in
+from vmt.data.formats.split_names import by_split, rows_by_split, to_evaluate
+from vmt.data.io.tables import Table, tables_in
+from vmt.data.io.text import read_lines
+from vmt.data.io.walk import subfolders, walk
 from vmt.data.strings import Strings
-from vmt.data.tables import Table, tables_in
-from vmt.data.text_files import read_lines
-from vmt.data.walk import subfolders, walk
 
 CAPTION_HEADERS = ("caption", "captions", "text", "description", "sentence", "comment", "title", "alt", "alttext")
 ANSWER = "\x1f"

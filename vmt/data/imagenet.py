@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from vmt.base.errors import VmtError, require
-from vmt.data.tables import Table
-from vmt.data.text_files import read_lines
-from vmt.data.walk import walk
+from vmt.data.io.tables import Table
+from vmt.data.io.text import read_lines
+from vmt.data.io.walk import walk
 
 _TRUTH = "ILSVRC2012_validation_ground_truth.txt"
 _SOLUTION = "LOC_val_solution.csv"

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vmt.base.card import Card, ImageInput, TextInput
 from vmt.base.errors import UnreadableFile, VmtError
-from vmt.data.images import Picture, read_image
+from vmt.data.io.images import Picture, read_image
 from vmt.data.text import Sequences, Tokenizer, encode_all
 
 Box = tuple[float, float, float, float]

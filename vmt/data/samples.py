@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from vmt.base.files import cache_folder, partial_name
 from vmt.data.captioned import Captioned
-from vmt.data.layouts import read_labelled
+from vmt.data.formats.layouts import read_labelled
 
 
 def _written_once(name: str, write: Callable[[Path], None]) -> Path:

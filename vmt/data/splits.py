@@ -10,8 +10,8 @@ from vmt.base.console import log
 from vmt.base.errors import require, some
 from vmt.data.batches import Data, Source
 from vmt.data.copies import identical_files, report_copies
+from vmt.data.formats.layouts import find_splits, read_labelled
 from vmt.data.labelled import Labelled
-from vmt.data.layouts import find_splits, read_labelled
 from vmt.data.strings import Strings
 
 MOST_HELD_OUT = 10_000

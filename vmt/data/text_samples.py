@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from vmt.data.corpora import Parallel
+from vmt.data.formats.corpora import Parallel
 from vmt.data.labelled import Labelled
 from vmt.data.splits import Splits
 from vmt.data.strings import Strings

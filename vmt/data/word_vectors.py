@@ -7,8 +7,8 @@ from torch import Tensor
 
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require
+from vmt.data.io.text import open_text
 from vmt.data.text import Tokenizer
-from vmt.data.text_files import open_text
 
 
 @torch.no_grad()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.threads import chunks, core_count, ordered_map
-from vmt.data.images import Picture, name_of
+from vmt.data.io.images import Picture, name_of
 from vmt.data.processor import Processor
 
 T = TypeVar("T")

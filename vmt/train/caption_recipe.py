@@ -11,8 +11,8 @@ from vmt.base.errors import VmtError, require
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned, find_captioned, read_captioned
-from vmt.data.pictures import CaptionedPictures
 from vmt.data.samples import captioned_digits
+from vmt.data.sources.pictures import CaptionedPictures
 from vmt.data.splits import Splits, with_validation
 from vmt.data.text import CLEANERS, train_tokenizer
 from vmt.models.clip import CLIP

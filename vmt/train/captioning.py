@@ -11,7 +11,7 @@ from vmt.base.card import Generation
 from vmt.base.console import log
 from vmt.base.files import write_csv
 from vmt.data.batches import Batch, Source
-from vmt.data.describing import DescribedPictures
+from vmt.data.sources.describing import DescribedPictures
 from vmt.infer.captioning import caption_scores, prompt_ids, references
 from vmt.infer.optimize import optimize
 from vmt.infer.writing import write_all

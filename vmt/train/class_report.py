@@ -9,7 +9,7 @@ from torch import Tensor
 from vmt.base.card import Card
 from vmt.base.files import write_csv
 from vmt.base.plots import contact_sheet, figure, short
-from vmt.data.images import thumbnail
+from vmt.data.io.images import thumbnail
 from vmt.data.strings import Strings
 from vmt.infer.metrics import multi_hot
 

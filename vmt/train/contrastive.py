@@ -11,7 +11,7 @@ from torch import Tensor
 
 from vmt.base.hardware import seed_device
 from vmt.data.batches import Batch
-from vmt.data.pictures import CaptionedPictures
+from vmt.data.sources.pictures import CaptionedPictures
 from vmt.infer.metrics import recall
 from vmt.models.base import Model
 from vmt.models.clip import CLIP

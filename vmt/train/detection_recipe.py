@@ -11,10 +11,10 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, require, some
 from vmt.data.augment import Augmentation
 from vmt.data.batches import Data, Draw
-from vmt.data.box_layouts import read_boxed, required_box_splits
-from vmt.data.box_source import TrainingBoxes, WholePictures
 from vmt.data.boxed import PICTURE, Boxed
+from vmt.data.formats.box_layouts import read_boxed, required_box_splits
 from vmt.data.samples import shapes
+from vmt.data.sources.boxes import TrainingBoxes, WholePictures
 from vmt.data.splits import Splits, with_validation
 from vmt.hub.loading import load
 from vmt.models.clip import image_tower

@@ -13,15 +13,15 @@ from vmt.base.errors import VmtError, require
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data, Draw
 from vmt.data.captioned import find_captioned, has_captions
+from vmt.data.formats.layouts import find_splits
+from vmt.data.formats.shards import noted_pictures, shards_in
+from vmt.data.formats.split_names import to_evaluate
+from vmt.data.io.walk import walk
 from vmt.data.labelled import Labelled
-from vmt.data.layouts import find_splits
-from vmt.data.pictures import LabelledPictures, Pictures
 from vmt.data.samples import digits
-from vmt.data.shards import noted_pictures, shards_in
-from vmt.data.split_names import to_evaluate
+from vmt.data.sources.pictures import LabelledPictures, Pictures
 from vmt.data.splits import Splits, labelled_splits, with_validation
 from vmt.data.strings import Strings
-from vmt.data.walk import walk
 from vmt.hub.loading import load
 from vmt.infer.optimize import optimize, plain_twin
 from vmt.models import create

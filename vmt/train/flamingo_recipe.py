@@ -18,7 +18,7 @@ from vmt.base.hardware import pick_device
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned
-from vmt.data.describing import DescribedPictures
+from vmt.data.sources.describing import DescribedPictures
 from vmt.data.splits import Splits
 from vmt.data.strings import Strings
 from vmt.data.text import END_ID, train_tokenizer

@@ -9,8 +9,8 @@ from vmt.base.console import log
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Data
 from vmt.data.labelled import Labelled
-from vmt.data.pictures import LabelledPictures
 from vmt.data.samples import digits
+from vmt.data.sources.pictures import LabelledPictures
 from vmt.data.splits import Splits, labelled_splits
 from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower

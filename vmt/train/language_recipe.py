@@ -10,10 +10,10 @@ import torch
 from vmt.base.console import log
 from vmt.base.errors import require
 from vmt.data.batches import Data
-from vmt.data.corpora import read_running_text
+from vmt.data.formats.corpora import read_running_text
+from vmt.data.sources.texts import MaskedWindows, TextWindows
 from vmt.data.text import paragraphs
 from vmt.data.text_samples import python_reference
-from vmt.data.text_sources import MaskedWindows, TextWindows
 from vmt.models.decoder import Decoder
 from vmt.models.encoder import Encoder
 from vmt.train.text_objectives import LanguageModelling

@@ -15,7 +15,7 @@ from vmt.base.errors import require
 from vmt.base.hardware import pick_device
 from vmt.data.batches import Data, Source
 from vmt.data.labelled import Labelled
-from vmt.data.pictures import LabelledPictures
+from vmt.data.sources.pictures import LabelledPictures
 from vmt.hub.saving import save
 from vmt.infer.metrics import multi_hot
 from vmt.passes.rewrite import twin

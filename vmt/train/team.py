@@ -65,7 +65,7 @@ class Team:
         return whole
 
     def norm(self, own: list[Tensor], like: list[Tensor]) -> Tensor:
-        return torch.nn.utils.get_total_norm(own, foreach=True)
+        return torch.nn.utils.get_total_norm(own)  # it chooses foreach kernels where the device has them; MPS has none
 
 
 def repeated(batch: Batch, rows: int) -> Batch:

@@ -7,11 +7,11 @@ import torch
 
 from vmt.base.console import log
 from vmt.data.batches import Data
-from vmt.data.corpora import labelled_text_splits
+from vmt.data.formats.corpora import labelled_text_splits
 from vmt.data.labelled import Labelled
+from vmt.data.sources.texts import LabelledTexts
 from vmt.data.splits import Splits
 from vmt.data.text_samples import number_languages
-from vmt.data.text_sources import LabelledTexts
 from vmt.models.encoder import Encoder
 from vmt.train.classification import Classification, columns_of
 from vmt.train.settings import power_of_two

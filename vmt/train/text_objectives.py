@@ -14,7 +14,7 @@ from vmt.base.card import Generation
 from vmt.base.console import log
 from vmt.base.files import write_json
 from vmt.data.batches import Batch, Source
-from vmt.data.corpora import Parallel
+from vmt.data.formats.corpora import Parallel
 from vmt.infer.optimize import optimize
 from vmt.infer.writing import write_all
 from vmt.models.base import Model

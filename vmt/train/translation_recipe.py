@@ -10,11 +10,11 @@ from vmt.base.card import Generation
 from vmt.base.console import log
 from vmt.base.errors import require
 from vmt.data.batches import Data
-from vmt.data.corpora import Parallel, find_parallel, hold_out_texts
+from vmt.data.formats.corpora import Parallel, find_parallel, hold_out_texts
+from vmt.data.sources.texts import SentencePairs
 from vmt.data.splits import Splits
 from vmt.data.text import Sequences
 from vmt.data.text_samples import number_pairs
-from vmt.data.text_sources import SentencePairs
 from vmt.models.encoder_decoder import EncoderDecoder
 from vmt.train.settings import power_of_two
 from vmt.train.text_objectives import Translation

@@ -29,7 +29,7 @@ def attention(
     from vmt.apps import attention_maps, text_attention
     from vmt.apps.classifier import DEFAULT_MODEL
     from vmt.base.hardware import pick_device
-    from vmt.data.images import read_image
+    from vmt.data.io.images import read_image
     from vmt.hub.loading import load
 
     model = load(flags.model or DEFAULT_MODEL).to(pick_device(flags.device))

@@ -19,9 +19,9 @@ def check(data: Path, /, val: Path | None = None, captions: bool = False, json: 
         json: Print JSON lines, not a table.
     """
     from vmt.apps.checking import box_findings, class_findings, picture_findings
-    from vmt.data.box_layouts import box_splits, read_boxed
     from vmt.data.captioned import find_captioned, has_captions, read_captioned
-    from vmt.data.layouts import find_splits, read_labelled
+    from vmt.data.formats.box_layouts import box_splits, read_boxed
+    from vmt.data.formats.layouts import find_splits, read_labelled
 
     splits: dict[str, Any]
     if splits := box_splits(data):

@@ -78,7 +78,7 @@ def check_figure(path: Path, flag: str) -> None:
 
 def with_lines(arguments: list[str], file: Path | None) -> list[str]:
     """The arguments, then the lines of a file or, for -, of standard input."""
-    from vmt.data.text_files import read_lines
+    from vmt.data.io.text import read_lines
 
     if file is None:
         return arguments
@@ -92,7 +92,7 @@ def listed_paths(lines: list[str]) -> list[str]:
 
 def pictures_in(paths: Sequence[str]) -> Iterator[str]:
     """The files named, and the pictures in the folders named."""
-    from vmt.data.walk import expand
+    from vmt.data.io.walk import expand
 
     require(paths, "name at least one picture or folder")
     found = expand(paths)
@@ -103,7 +103,7 @@ def pictures_in(paths: Sequence[str]) -> Iterator[str]:
 
 def with_progress(results: Iterable[T], paths: Sequence[str], doing: str, printing: bool = True) -> Iterable[T]:
     """A bar, unless the results themselves are appearing on the terminal."""
-    from vmt.data.walk import expand
+    from vmt.data.io.walk import expand
 
     if not sys.stderr.isatty() or (printing and sys.stdout.isatty()):
         return results

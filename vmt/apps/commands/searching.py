@@ -104,7 +104,7 @@ def _with_weights(terms: tuple[str, ...], default: float) -> dict[str, float]:
 
 
 def _lines(path: Path) -> list[str]:
-    from vmt.data.text_files import read_lines
+    from vmt.data.io.text import read_lines
 
     return [line.strip() for line in read_lines(path) if line.strip()]
 
@@ -118,7 +118,7 @@ def _print_captions(ranked: list[tuple[str, float]], json: bool) -> None:
 
 def _draw(hits: list["Hit"], out: Path, title: str) -> None:
     from vmt.base.plots import contact_sheet, short
-    from vmt.data.images import thumbnail
+    from vmt.data.io.images import thumbnail
 
     panels = [(thumbnail(hit.path), f"{hit.score:.3f}\n{short(Path(hit.path).name, 28)}") for hit in hits]
     contact_sheet(out, panels, title, columns=5)

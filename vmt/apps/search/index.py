@@ -22,7 +22,7 @@ from vmt.base.files import PathLike, check_writable, remove_partial_files
 if TYPE_CHECKING:
     from vmt.apps.embedder import Embedder
     from vmt.apps.search.nearest import Nearest
-    from vmt.data.images import Picture
+    from vmt.data.io.images import Picture
     from vmt.infer.optimize import Mode
     from vmt.models.base import Model
 

@@ -12,7 +12,7 @@ from vmt.apps.search.store import File, Store, below
 from vmt.base.console import log, track
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.threads import ordered_map
-from vmt.data.walk import walk
+from vmt.data.io.walk import walk
 
 if TYPE_CHECKING:
     from vmt.apps.embedder import Embedder

@@ -22,7 +22,7 @@ from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import printable
 from vmt.base.errors import UnreadableFile, VmtError
 from vmt.base.threads import core_count
-from vmt.data.images import read_image
+from vmt.data.io.images import read_image
 from vmt.infer.attention_flow import label_relevance
 
 MOST_UPLOAD_BYTES = 100 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from vmt.data.images import read_image, scaled_to
+from vmt.data.io.images import read_image, scaled_to
 
 THUMBNAIL_SIDE, VIEW_SIDE = 480, 4096
 

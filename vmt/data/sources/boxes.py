@@ -12,7 +12,7 @@ from vmt.base.errors import UnreadableFile, VmtError
 from vmt.data.augment import Augmentation, albumentations, load_pipeline
 from vmt.data.batches import Batch, Draw, Source
 from vmt.data.boxed import BOX, CLASS, CROWD, Boxed
-from vmt.data.images import read_image
+from vmt.data.io.images import read_image
 from vmt.data.processor import Processor
 
 

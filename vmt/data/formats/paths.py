@@ -10,7 +10,7 @@ from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from vmt.base.console import log
-from vmt.data.walk import is_picture_name, subfolders
+from vmt.data.io.walk import is_picture_name, subfolders
 
 _ELSEWHERE = re.compile(r"/|[A-Za-z]:/")
 _MOST_SEARCHES = 20

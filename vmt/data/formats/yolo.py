@@ -9,11 +9,11 @@ from typing import Any
 
 from vmt.base.errors import VmtError, require, some
 from vmt.data.boxed import CLASS, Boxed, boxed_from, checked_corners
+from vmt.data.formats.paths import PathResolver
+from vmt.data.formats.split_names import SPLITS, split_named
+from vmt.data.io.text import open_text, read_lines
+from vmt.data.io.walk import subfolders, walk
 from vmt.data.labelled import tidy_label
-from vmt.data.paths import PathResolver
-from vmt.data.split_names import SPLITS, split_named
-from vmt.data.text_files import open_text, read_lines
-from vmt.data.walk import subfolders, walk
 
 _IN_PIXELS = "the numbers are pixels, where YOLO has shares of the picture"
 

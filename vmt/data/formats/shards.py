@@ -11,9 +11,9 @@ from braceexpand import braceexpand
 from vmt.base.console import log, track
 from vmt.base.errors import require
 from vmt.base.files import remembered, state_of
-from vmt.data.members import member_path
-from vmt.data.split_names import split_named
-from vmt.data.walk import is_litter, is_picture_name
+from vmt.data.formats.split_names import split_named
+from vmt.data.io.members import member_path
+from vmt.data.io.walk import is_litter, is_picture_name
 
 _NOTES = {"cls": "label", "class": "label", "label": "label", "txt": "caption", "text": "caption", "caption": "caption"}
 _LONGEST_NOTE = 1 << 20

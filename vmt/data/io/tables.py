@@ -11,10 +11,10 @@ from typing import Any, TextIO
 
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require, some
-from vmt.data.headers import Columns, Header, find_header, plain, widest_row
-from vmt.data.text_files import open_text
-from vmt.data.walk import is_litter
-from vmt.data.workbooks import WORKBOOK_SUFFIXES, sheets
+from vmt.data.formats.headers import Columns, Header, find_header, plain, widest_row
+from vmt.data.io.text import open_text
+from vmt.data.io.walk import is_litter
+from vmt.data.io.workbooks import WORKBOOK_SUFFIXES, sheets
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 _LINES_SEARCHED = 60

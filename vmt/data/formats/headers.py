@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from vmt.data.walk import is_picture_name
+from vmt.data.io.walk import is_picture_name
 
 PATH_HEADERS = (
     *("path", "image", "file", "filename", "filepath", "imagepath", "imagefile", "imagename"),

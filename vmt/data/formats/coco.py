@@ -7,9 +7,9 @@ from typing import Any
 
 from vmt.base.errors import UnreadableFile, VmtError, require
 from vmt.data.boxed import Boxed, boxed_from, checked_corners
-from vmt.data.images import read_image
+from vmt.data.formats.paths import PathResolver
+from vmt.data.io.images import read_image
 from vmt.data.labelled import tidy_label
-from vmt.data.paths import PathResolver
 
 
 def read_coco(path: Path, content: dict[str, Any]) -> Boxed:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require, some
-from vmt.data.headers import LABEL_HEADERS, PATH_HEADERS, SPLIT_HEADERS
+from vmt.data.formats.headers import LABEL_HEADERS, PATH_HEADERS, SPLIT_HEADERS
+from vmt.data.formats.paths import PathResolver
+from vmt.data.formats.shards import has_notes, noted_pictures, shards_by_split, shards_in
+from vmt.data.formats.split_names import SPLITS, by_split, rows_by_split, to_evaluate
 from vmt.data.imagenet import flat_validation_labels
+from vmt.data.io.tables import TABLE_SUFFIXES, Table, tables_in
+from vmt.data.io.text import read_lines
+from vmt.data.io.walk import is_litter, is_picture_name, subfolders, walk
 from vmt.data.labelled import Labelled
-from vmt.data.paths import PathResolver
-from vmt.data.shards import has_notes, noted_pictures, shards_by_split, shards_in
-from vmt.data.split_names import SPLITS, by_split, rows_by_split, to_evaluate
-from vmt.data.tables import TABLE_SUFFIXES, Table, tables_in
-from vmt.data.text_files import read_lines
-from vmt.data.walk import is_litter, is_picture_name, subfolders, walk
 
 
 def find_splits(data: Path) -> dict[str, Labelled]:

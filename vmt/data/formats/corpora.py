@@ -10,14 +10,14 @@ import numpy as np
 
 from vmt.base.console import log
 from vmt.base.errors import require, some
-from vmt.data.headers import LABEL_HEADERS, SPLIT_HEADERS
+from vmt.data.formats.headers import LABEL_HEADERS, SPLIT_HEADERS
+from vmt.data.formats.split_names import SPLITS, by_split, rows_by_split, to_evaluate
+from vmt.data.io.tables import Table, tables_in
+from vmt.data.io.text import open_text, read_lines
+from vmt.data.io.walk import is_litter
 from vmt.data.labelled import Labelled
-from vmt.data.split_names import SPLITS, by_split, rows_by_split, to_evaluate
 from vmt.data.splits import Splits, stratified_share
 from vmt.data.strings import Strings
-from vmt.data.tables import Table, tables_in
-from vmt.data.text_files import open_text, read_lines
-from vmt.data.walk import is_litter
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageErro
 
 from vmt.base.errors import UnreadableFile
 from vmt.base.files import PathLike
-from vmt.data.members import read_member
+from vmt.data.io.members import read_member
 
 Picture = PathLike | Image.Image
 MAX_PIXELS = 300_000_000

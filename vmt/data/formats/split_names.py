@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from vmt.base.console import log
 from vmt.base.errors import choose
-from vmt.data.tables import Table
+from vmt.data.io.tables import Table
 
 T = TypeVar("T")
 

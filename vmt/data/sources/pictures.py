@@ -10,8 +10,8 @@ from vmt.base.errors import UnreadableFile
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Batch, Draw, Source
 from vmt.data.captioned import Captioned
+from vmt.data.io.members import shard_of
 from vmt.data.labelled import Labelled
-from vmt.data.members import shard_of
 from vmt.data.processor import Processor
 from vmt.data.strings import Strings
 from vmt.data.text import Sequences

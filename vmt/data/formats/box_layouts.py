@@ -5,10 +5,10 @@ from pathlib import Path
 from vmt.base.errors import require
 from vmt.base.files import read_json
 from vmt.data.boxed import Boxed
-from vmt.data.coco import read_coco
-from vmt.data.split_names import split_named, to_evaluate
-from vmt.data.walk import is_litter
-from vmt.data.yolo import yolo_splits
+from vmt.data.formats.coco import read_coco
+from vmt.data.formats.split_names import split_named, to_evaluate
+from vmt.data.formats.yolo import yolo_splits
+from vmt.data.io.walk import is_litter
 
 
 def box_splits(data: Path) -> dict[str, Boxed]:

@@ -8,8 +8,8 @@ import torch
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Batch, Draw
 from vmt.data.captioned import ANSWER, Captioned
-from vmt.data.pictures import CaptionedPictures
 from vmt.data.processor import Processor
+from vmt.data.sources.pictures import CaptionedPictures
 from vmt.data.text import Sequences
 
 

@@ -1,0 +1,1 @@
+"""Recognising a data set."""

@@ -1,0 +1,1 @@
+"""Decoding one file: an image, text, or a table. Nothing here knows what a data set is."""

@@ -1,0 +1,1 @@
+"""Samples as batches of tensors, for the loader in `vmt.data.batches`."""
