@@ -23,7 +23,8 @@ from benchmarks.training import Step, our_step, peer_model, peer_step, random_ba
 from vmt.base.hardware import pick_device, pick_precision
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Batch, Data
-from vmt.data.formats.layouts import read_labelled
+from vmt.data.formats.recognise import read_split
+from vmt.data.labelled import Labelled
 from vmt.data.sources.pictures import LabelledPictures
 from vmt.passes.compiling import compile_blocks
 from vmt.train.fit import default_workers
@@ -61,7 +62,7 @@ def from_files(preset: str, theirs: Step, ours: Step, photos: Path) -> None:
     workers = max(default_workers(DEVICE), 1)
     settings = {"is_training": True, "num_workers": workers, "color_jitter": 0, "device": DEVICE, "pin_memory": GPU}
     loader = create_loader(ImageDataset(str(photos)), (3, 224, 224), BATCH, **settings)
-    source = LabelledPictures(read_labelled(photos), vmt.create(preset).processor, Augmenter(Augmentation()))
+    source = LabelledPictures(read_split(photos, Labelled), vmt.create(preset).processor, Augmenter(Augmentation()))
     data = Data(source, source, BATCH)
 
     def our_batches() -> Iterator[Batch]:

@@ -6,7 +6,8 @@ import torch
 
 import vmt
 from benchmarks.peers import MODELS
-from vmt.data.formats.layouts import read_labelled
+from vmt.data.formats.recognise import read_split
+from vmt.data.labelled import Labelled
 
 
 def main(photos: Path, kinds: list[str], modes: tuple[str, ...] = ("exact", "balanced", "fastest")) -> None:
@@ -18,7 +19,7 @@ def main(photos: Path, kinds: list[str], modes: tuple[str, ...] = ("exact", "bal
                 classifier = vmt.ZeroShotClassifier("imagenet", MODELS[kind], mode=mode)
             else:
                 classifier = vmt.Classifier(MODELS[kind], mode)
-            data = read_labelled(photos).matched_to(classifier.card.label_ids, classifier.card.labels, kind)
+            data = read_split(photos, Labelled).matched_to(classifier.card.label_ids, classifier.card.labels, kind)
             best[mode] = torch.stack([row.argmax() for _, row in classifier.logits(data.inputs)])
             right, same = (
                 (best[mode] == other).double().mean() for other in (torch.from_numpy(data.labels)[:, 0], best[modes[0]])

@@ -15,13 +15,14 @@ import vmt
 from benchmarks.timing import hardware, race
 from vmt.apps.detector import DEFAULT_MODEL
 from vmt.apps.evaluation import evaluate_boxes
-from vmt.data.formats.box_layouts import read_boxed
+from vmt.data.boxed import Boxed
+from vmt.data.formats.recognise import read_split
 
 
 def main(annotations: Path, scored: bool) -> None:
     print(hardware())
     model = transformers.DetrForObjectDetection.from_pretrained(DEFAULT_MODEL).eval()
-    prepare, data = transformers.AutoImageProcessor.from_pretrained(DEFAULT_MODEL), read_boxed(annotations)
+    prepare, data = transformers.AutoImageProcessor.from_pretrained(DEFAULT_MODEL), read_split(annotations, Boxed)
 
     @torch.inference_mode()
     def theirs(path: str) -> dict[str, torch.Tensor]:

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import vmt
-from vmt.base.files import write_json
+from vmt.base.outputs import claimed, write_json
 from vmt.data.io.walk import walk
 from vmt.data.splits import labelled_splits
 
@@ -38,7 +38,9 @@ def main(flowers: Path, backgrounds: Path, out: Path) -> None:
             scene.save(out / split / f"{number}.jpg", quality=92)
             images.append({"id": number, "file_name": f"{number}.jpg", "width": width, "height": height})
         categories = [{"id": 10 * number, "name": name} for number, name in enumerate(photos.classes)]
-        write_json(out / f"instances_{split}.json", {"images": images, "annotations": notes, "categories": categories})
+        write_json(
+            out / f"instances_{split}.json", {"images": images, "annotations": notes, "categories": categories}, claimed
+        )
 
 
 if __name__ == "__main__":

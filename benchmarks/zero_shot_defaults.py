@@ -11,14 +11,15 @@ import torch
 import vmt
 from vmt.apps.prompts import PLAIN_TEMPLATE, label_embeddings, read_labels, read_templates
 from vmt.apps.zero_shot import THRESHOLDS, nearest_mean_terms, zero_shot_model
-from vmt.data.formats.layouts import read_labelled
+from vmt.data.formats.recognise import read_split
+from vmt.data.labelled import Labelled
 from vmt.infer.metrics import multi_hot
 
 
 def thresholds(embedder: vmt.Embedder, data: Path) -> None:
     """Each photo meets ten random labels; either its own is among them, or it is not."""
     named = read_labels("imagenet")
-    photos = read_labelled(data / "imagenet-500").matched_to(list(named), list(named.values()), "ImageNet")
+    photos = read_split(data / "imagenet-500", Labelled).matched_to(list(named), list(named.values()), "ImageNet")
     vectors, truth = embedder.images(photos.inputs), torch.from_numpy(photos.labels).long()
     clip = embedder.runner.model
     for templates in [PLAIN_TEMPLATE, "simple"] if clip.config.text.causal else [PLAIN_TEMPLATE]:
@@ -35,7 +36,7 @@ def thresholds(embedder: vmt.Embedder, data: Path) -> None:
 
 
 def examples(embedder: vmt.Embedder, data: Path) -> None:
-    photos = read_labelled(data / "flowers")
+    photos = read_split(data / "flowers", Labelled)
     vectors, truth = embedder.images(photos.inputs), torch.from_numpy(photos.labels)[:, 0].long()
     cosines = vectors @ label_embeddings(embedder, photos.names, [PLAIN_TEMPLATE]).T
     print(f"flowers with no examples: {(cosines.argmax(1) == truth).float().mean():.1%}")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import vmt
-from vmt.base.files import replacing
+from vmt.base.outputs import replacing
 
 
 def refused(done, message):

@@ -13,7 +13,8 @@ from recipes import detr_coco
 from tests.helpers import gap, history, noise, photos, scrambled
 from vmt.data.augment import Augmentation
 from vmt.data.batches import Draw
-from vmt.data.formats.box_layouts import box_splits, read_boxed
+from vmt.data.boxed import Boxed
+from vmt.data.formats.recognise import find_splits, read_split
 from vmt.data.samples import shapes
 from vmt.data.sources.boxes import TrainingBoxes
 from vmt.infer.detection import coco_scores
@@ -75,7 +76,7 @@ def test_the_loss_is_transformers_loss():
 
 def test_parts_of_a_batch_give_its_gradient_even_without_objects(monkeypatch):
     monkeypatch.setenv("VMT_PRECISION", "fp32")
-    model, data = vmt.create("detr_micro", num_classes=2), read_boxed(shapes())
+    model, data = vmt.create("detr_micro", num_classes=2), read_split(shapes(), Boxed)
     batch, _ = TrainingBoxes(data, model.processor, Augmentation(crop_scale=0.8)).load(Draw(np.arange(7)))
     batch["classes"][:3] = -1
 
@@ -155,7 +156,7 @@ def test_scores_are_the_evaluators_on_the_original_file(coco):
     from faster_coco_eval import COCO, COCOeval_faster
 
     folder, content = coco
-    data, found, results = read_boxed(folder), {}, []
+    data, found, results = read_split(folder, Boxed), {}, []
     for picture, id_ in enumerate((7, 5, 9)):
         near = torch.tensor(data.objects[:, 1:6]).repeat(2, 1).float() + 0.03 * torch.randn(8, 5) * (
             torch.arange(5) > 0
@@ -171,7 +172,7 @@ def test_scores_are_the_evaluators_on_the_original_file(coco):
 
 
 def test_boxes_move_with_their_pictures():
-    data, processor = read_boxed(shapes()), vmt.create("detr_micro").processor
+    data, processor = read_split(shapes(), Boxed), vmt.create("detr_micro").processor
     alone = np.flatnonzero(np.bincount(data.objects[:, 0].astype(int)) == 1)[:40]
     batch, _ = TrainingBoxes(data, processor, Augmentation(crop_scale=0.5)).load(Draw(alone, seed=3))
     for pixels, (kind,), (box,) in zip(batch["pixels"], batch["classes"], batch["boxes"], strict=True):
@@ -184,9 +185,9 @@ def test_boxes_move_with_their_pictures():
 def test_odd_annotations_are_ordinary_and_broken_ones_are_reported(coco, cli):
     folder, content = coco
     assert cli("check", folder).status == 0
-    batch, _ = TrainingBoxes(read_boxed(folder), vmt.create("detr_micro").processor, Augmentation(crop_scale=1)).load(
-        Draw(np.arange(3))
-    )
+    batch, _ = TrainingBoxes(
+        read_split(folder, Boxed), vmt.create("detr_micro").processor, Augmentation(crop_scale=1)
+    ).load(Draw(np.arange(3)))
     assert (batch["classes"][1] != 1).all()  # the crowd
     assert (batch["classes"][2] == -1).all()
     assert 0 <= batch["boxes"].min() <= batch["boxes"].max() <= 1
@@ -211,9 +212,9 @@ def test_yolo_layouts_give_what_coco_gives(layout, coco, tmp_path):
         (labels / "0.txt").write_bytes(b"\xef\xbb\xbf0 0.25 0.4 0.3 0.4\r\n\r\n1\t1 0.2  0.4 0.6\r\n")
         (labels / "1.txt").write_text("0 .7 .4 .9 .4 .9 .8\n2 .5 .5 .1 .1\n0 50 20 10 10")
     (root / "data.yaml").write_text("names:\n  0: cat\n  1: no\n")
-    expected = read_boxed(folder / "instances.json").objects[[0, 1, 3], :6]
+    expected = read_split(folder / "instances.json", Boxed).objects[[0, 1, 3], :6]
     for data in (root, root / "data.yaml"):
-        splits = box_splits(data)
+        splits = find_splits(data, Boxed)
         assert (splits.keys(), splits["val"].classes, len(splits["val"])) == ({"train", "val"}, ["cat", "no"], 3)
         np.testing.assert_allclose(splits["train"].objects[:, :6], expected, atol=1e-9)
         assert [fault.split(": ")[1][:17] for fault in splits["val"].faults] == [

@@ -16,7 +16,8 @@ from benchmarks.search import clustered, fill
 from tests.helpers import CLIP_B32, noise, python, tiny_clip, write_picture
 from vmt.apps.cli import dispatch
 from vmt.apps.search import codes
-from vmt.data.captioned import read_captioned
+from vmt.data.captioned import Captioned
+from vmt.data.formats.recognise import read_split
 
 
 @pytest.fixture
@@ -227,7 +228,7 @@ def test_a_large_index_is_searched_through_its_codes(tmp_path, monkeypatch):
 
 @pytest.mark.hub
 def test_recall_through_an_index_equals_evals(real_data, cli, tmp_path):
-    data = read_captioned(real_data / "flickr8k/dev.csv").take(np.arange(100))
+    data = read_split(real_data / "flickr8k/dev.csv", Captioned).take(np.arange(100))
     (tmp_path / "photos").mkdir()
     copies = [shutil.copy(path, tmp_path / "photos") for path in data.paths]
     pairs = [(copies[picture], data.captions[caption]) for picture, caption in data.pairs]

@@ -7,8 +7,7 @@ import vmt
 from tests.helpers import write_classes, write_picture
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Data
-from vmt.data.captioned import read_captioned
-from vmt.data.formats.layouts import read_labelled
+from vmt.data.formats.recognise import read_split
 from vmt.data.labelled import Labelled
 from vmt.data.sources.pictures import LabelledPictures
 
@@ -29,7 +28,7 @@ def test_draws_depend_on_seed_epoch_and_index_alone(tmp_path):
     for index in range(8):
         write_picture(tmp_path / f"d/{index % 2}/{index}.png", seed=0)  # all alike, so only the draws differ
     every = {"randaugment": 9, "erase": 0.5, "albumentations": pipeline(tmp_path / "p.json", "GaussNoise")}
-    labelled = read_labelled(tmp_path / "d")
+    labelled = read_split(tmp_path / "d", Labelled)
     alone, shared, late = (
         torch.cat([batch["pixels"] for batch in batches(labelled, *how, **every)]) for how in ((0, 0), (2, 0), (0, 3))
     )
@@ -51,7 +50,7 @@ def test_a_users_pipeline_is_applied_with_draws_of_its_own(tmp_path):
 def test_an_unreadable_picture_is_reported_once_and_never_replaced(tmp_path, caplog):
     write_classes(tmp_path, red=4, blue=4)
     (tmp_path / "blue/1.png").write_bytes(b"no")
-    labelled, seen = read_labelled(tmp_path), []
+    labelled, seen = read_split(tmp_path, Labelled), []
     for batch in batches(labelled):
         red, _, blue = batch["pixels"].float().mean((1, 2)).T
         assert torch.equal(red > blue, batch["labels"][:, 0] == labelled.classes.index("red"))
@@ -65,40 +64,3 @@ def test_balancing_repeats_rare_classes_and_pictures_grow():
     source = LabelledPictures(labelled, vmt.create("vit_ti16", depth=1).processor, balance=True, start_size=0.5)
     assert (source.class_shares() * len(source)).round().tolist() == [20, 100]
     assert [source.size_at(progress)[0] for progress in (0, 0.4, 0.75, 1)] == [96, 160, 224, 224]
-
-
-def caption_pairs(data):
-    return [(data.paths[picture].rpartition("/")[2], data.captions[caption]) for picture, caption in data.pairs]
-
-
-def test_captions_stay_the_text_that_they_are(tmp_path, caplog):
-    rows = 'Image;Caption\r\na.jpg;NA\r\nb.jpg;null\r\na.jpg;007\r\nc.jpg;\r\nb.jpg;"say ""hi"";\r\nthen go"\r\n'
-    (tmp_path / "t.csv").write_bytes(rows.encode("utf-8-sig"))
-    found = caption_pairs(read_captioned(tmp_path / "t.csv"))
-    assert found == [("a.jpg", "NA"), ("a.jpg", "007"), ("b.jpg", "null"), ("b.jpg", 'say "hi";\nthen go')]
-    assert "empty or missing caption: line 5" in caplog.text
-    (tmp_path / "t.tsv").write_text('image\tcaption\na.jpg\t"Stop" it says\nb.jpg\t" half a quote\nc.jpg\tfine\n')
-    assert [text for _, text in caption_pairs(read_captioned(tmp_path / "t.tsv"))] == [
-        '"Stop" it says',
-        '" half a quote',
-        "fine",
-    ]
-
-
-def test_captions_from_coco_and_from_text_files(tmp_path):
-    for name in ("a", "b"):
-        write_picture(tmp_path / f"val2017/{name}.jpg", 0)
-    (tmp_path / "val2017/a.txt").write_text("one\n\ntwo\n")
-    (tmp_path / "val2017/b.jpg.txt").write_text("three")
-    (tmp_path / "annotations").mkdir()
-    coco = {
-        "images": [{"id": 9, "file_name": "a.jpg"}, {"id": 4, "file_name": "b.jpg"}],
-        "annotations": [
-            {"image_id": number, "caption": text} for number, text in ((9, "one"), (4, "three"), (9, "two\n"))
-        ],
-    }
-    (tmp_path / "annotations/captions_val2017.json").write_text(json.dumps(coco))
-    for source in ("val2017", "annotations/captions_val2017.json"):
-        data = read_captioned(tmp_path / source)
-        assert caption_pairs(data) == [("a.jpg", "one"), ("a.jpg", "two"), ("b.jpg", "three")]
-        assert data.paths[0] == str(tmp_path / "val2017/a.jpg")

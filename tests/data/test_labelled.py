@@ -1,3 +1,4 @@
+import pickle
 import shutil
 
 import numpy as np
@@ -6,30 +7,10 @@ import scipy.io
 
 from tests.helpers import python, write_classes, write_picture
 from vmt import VmtError
-from vmt.data.formats.layouts import find_splits, read_labelled
-from vmt.data.io.text import read_lines
+from vmt.data.formats.recognise import read_split
 from vmt.data.labelled import Labelled
 from vmt.data.splits import labelled_splits
-
-CLEAN = "path,label\nin/a.png,café\nin/b.png,NA\nin/c.png,007\n"
-FORMS = {
-    "clean": CLEAN.encode(),
-    "accents apart": CLEAN.replace("é", "e\u0301\xa0").encode(),
-    "semicolons": CLEAN.replace(",", ";").encode(),
-    "tabs": CLEAN.replace(",", "\t").encode(),
-    "bom": CLEAN.encode("utf-8-sig"),
-    "crlf": CLEAN.replace("\n", "\r\n").encode(),
-    "cr": CLEAN.replace("\n", "\r").encode(),
-    "header case": CLEAN.replace("path,label", " File Name ,LABEL").encode(),
-    "blank rows": CLEAN.replace("\n", "\n\n,\n").encode(),
-    "title": f"My photos; all of them, sorted\n\n{CLEAN}".encode(),
-    "backslashes": CLEAN.replace("/", "\\").encode(),
-    "no header": CLEAN.partition("\n")[2].encode(),
-    "other columns": ("n,label,path,\n1,café,in/a.png,\n2,NA,in/b.png,\n3,007,in/c.png,\n").encode(),
-    "quoted": "\n".join('"' + line.replace(",", '", "') + '"' for line in CLEAN.split()).encode(),
-    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "windows": CLEAN.encode("cp1252"),
-}
+from vmt.data.strings import Strings
 
 
 def pairs(data, root):
@@ -39,54 +20,10 @@ def pairs(data, root):
     }
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_a_table_reads_alike(form, tmp_path):
-    (tmp_path / "labels.csv").write_bytes(FORMS[form])
-    found = pairs(read_labelled(tmp_path / "labels.csv"), tmp_path)
-    assert found == {"in/a.png": ["café"], "in/b.png": ["NA"], "in/c.png": ["007"]}
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("path,colour\nx,red\n", "no header row"),
-        ("path,label\na.png,cat\nb.png,\n", "line 3: the label is empty"),
-        ("path,label\na.png,cat,dog\n", "line 2: more cells"),
-        ('path,label\na.png,"cat\nb.png,dog\n', "line 2: a quote mark"),
-        ("path,label,label\na.png,cat,dog\n", "two columns"),
-        ("path,label\n", "no rows"),
-        ("path,label,split\na.png,cat,0\n", "unknown split"),
-    ],
-)
-def test_a_faulty_table_says_where(content, message, tmp_path):
-    (tmp_path / "t.csv").write_text(content)
-    with pytest.raises(VmtError, match=message):
-        read_labelled(tmp_path / "t.csv")
-
-
-def test_several_labels_come_from_rows_or_cells(tmp_path):
-    (tmp_path / "t.csv").write_text('path,label\na.png,x; y\nb.png,"z, zed"\nc.png,x\na.png,w\nc.png,x\n')
-    found = pairs(read_labelled(tmp_path / "t.csv"), tmp_path)
-    assert found == {"a.png": ["w", "x", "y"], "b.png": ["z, zed"], "c.png": ["x"]}
-
-
-def test_splits_come_from_a_column_or_from_tables(tmp_path):
-    (tmp_path / "all.csv").write_text("path,label,split\na.png,x,train\nb.png,x,Valid\nc.png,y,train\n")
-    assert {name: len(each) for name, each in find_splits(tmp_path).items()} == {"train": 2, "val": 1}
-    (tmp_path / "train.csv").write_text("path,label\na.png,x\n")
-    (tmp_path / "val.csv").write_text("path,label\nb.png,x\nc.png,y\n")
-    assert {name: len(each) for name, each in find_splits(tmp_path).items()} == {"train": 1, "val": 2}
-
-
-def test_only_cr_and_lf_end_lines(tmp_path):
-    (tmp_path / "t.txt").write_bytes("a\tb\u2028c\x85d\r\n\ne".encode())
-    assert read_lines(tmp_path / "t.txt") == ["a\tb\u2028c\x85d", "", "e"]
-
-
 def test_litter_is_never_a_class_and_namesakes_are_two_pictures(tmp_path):
     write_classes(tmp_path, **{"cat": 1, "dog": 1, "__MACOSX": 1, ".ipynb_checkpoints": 1, "@eaDir": 1})
     (tmp_path / "LICENSE.txt").write_text("free")
-    assert pairs(read_labelled(tmp_path), tmp_path) == {"cat/0.png": ["cat"], "dog/0.png": ["dog"]}
+    assert pairs(read_split(tmp_path, Labelled), tmp_path) == {"cat/0.png": ["cat"], "dog/0.png": ["dog"]}
 
 
 def test_validation_classes_go_by_name_not_position(tmp_path):
@@ -179,24 +116,6 @@ def test_a_list_of_imagenets_size_is_small_and_stays_shared():
     assert copied_by_workers < 15
 
 
-def test_an_excel_workbook_gives_what_its_csv_gives(tmp_path):
-    from openpyxl import Workbook
-
-    from vmt.data.captioned import read_captioned
-
-    rows = [["Image", "Description"], [1001, 'Mug, 12" "tall"\nand blue; für Tee'], ["b.jpg", "007"], ["c.jpg", 2.5]]
-    book = Workbook()
-    for row in [["Products"], [], *rows[:2], [], *rows[2:]]:
-        book.active.append([None, *row])
-    book.save(tmp_path / "t.xlsx")
-    (tmp_path / "1001.jpg").touch()
-    found = read_captioned(tmp_path / "t.xlsx")
-    assert list(found.captions) == [str(caption) for _, caption in rows[1:]]
-    assert found.paths[0] == str(tmp_path / "1001.jpg")
-    (tmp_path / "t.xlsx").write_text("image,caption")
-    with pytest.raises(VmtError, match="not an Excel workbook"):
-        read_captioned(tmp_path / "t.xlsx")
-
-
-def test_a_train_among_vehicles_is_a_class(tmp_path):
-    assert read_labelled(write_classes(tmp_path, bus=1, car=1, train=1)).classes == ["bus", "car", "train"]
+def test_strings_reach_a_spawned_worker_whole():
+    for texts in ([], ["", "ça", "\udcff"]):
+        assert list(pickle.loads(pickle.dumps(Strings(texts)))) == texts

@@ -12,7 +12,8 @@ from PIL import Image
 import vmt
 from recipes import swin_imagenet, vit_imagenet
 from tests.helpers import ROOT, gap, history, scrambled, write_classes
-from vmt.base.files import read_json, write_json
+from vmt.base.files import read_json
+from vmt.base.outputs import write_json
 from vmt.data.splits import labelled_splits
 from vmt.train.classification import Classification
 from vmt.train.fit import fit

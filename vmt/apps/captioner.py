@@ -1,12 +1,10 @@
 """Pictures to text."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from vmt.apps.runner import Pictures, Runner
@@ -21,8 +19,8 @@ from vmt.infer.writing import write_all
 from vmt.models.base import Model
 from vmt.models.flamingo import Flamingo
 
-Part = str | os.PathLike[str] | Image.Image | Sequence[Picture]
-"""A string is text, a `Path` or PIL image is a picture, and a list of pictures is a video's frames."""
+Part = Picture | Sequence[Picture]
+"""A string is text, any other picture is one, and a list of pictures is a video's frames."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +35,10 @@ class Captioner:
         self.runner = Runner(model, mode, device)
         sees = isinstance(self.runner.model, Flamingo)
         require(sees, f"{self.runner.name} does not write about pictures; `vmt train captioning` makes one that does")
-        self.model = cast(Flamingo, self.runner.for_images)
+
+    @property
+    def model(self) -> Flamingo:
+        return cast(Flamingo, self.runner.for_images)
 
     def __call__(
         self, pictures: Pictures, prompt: str = "", beams: int | None = None, max_tokens: int | None = None

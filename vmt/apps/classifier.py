@@ -1,13 +1,12 @@
 """Pictures, or texts, to labels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import cast
 
 from torch import Tensor
 
-from vmt.apps.runner import Pictures, Runner
+from vmt.apps.runner import Pictures, Runner, each_text
 from vmt.base.card import Card
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
@@ -63,8 +62,7 @@ class Classifier:
         """Each input's name, with a logit for each of the card's labels."""
         if self.card.image:
             return self.runner.over_pictures(self.runner.for_images, pictures)
-        texts = [pictures] if isinstance(pictures, str) else cast(Iterable[str], pictures)
-        return chain.from_iterable(map(self._text_logits, chunks(texts, 4096)))
+        return chain.from_iterable(map(self._text_logits, chunks(each_text(pictures), 4096)))
 
     def _text_logits(self, texts: list[str]) -> list[Outcome]:
         processor = self.runner.model.processor

@@ -10,6 +10,7 @@ from torch import Tensor
 from vmt.apps.runner import Pictures, Runner, each_picture
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
+from vmt.base.fonts import fonts_for
 from vmt.base.threads import core_count, ordered_map
 from vmt.data.io.images import Picture, name_of, read_image
 from vmt.infer.detection import Size, found_rows
@@ -90,13 +91,22 @@ def draw(picture: Picture, objects: list[Object]) -> Image.Image:
     """The upright picture with a labelled frame around each object."""
     image = read_image(picture)
     unit = max(max(image.size) / 400, 1)
-    pen, font = ImageDraw.Draw(image), ImageFont.load_default(round(10 * unit))
+    pen = ImageDraw.Draw(image)
     labels = sorted({each.label for each in objects})
     for each in reversed(objects):
         colour, text = _COLOURS[labels.index(each.label) % len(_COLOURS)], f"{each.label} {each.score:.0%}"
+        font = _font(each.label, round(10 * unit))
         pen.rectangle(each.box, outline=colour, width=round(1.5 * unit))
         width, height = font.getlength(text) + 4 * unit, 13 * unit
         left, top = max(min(each.box[0], image.width - width), 0), max(each.box[1] - height, 0)
         pen.rectangle((left, top, left + width, top + height), colour)
         pen.text((left + 2 * unit, top), text, "white", font)
     return image
+
+
+def _font(label: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow takes one font for a text, and its own has little but ASCII."""
+    if label.isascii():
+        return ImageFont.load_default(size)
+    fonts = fonts_for(label)
+    return ImageFont.truetype(fonts[min(1, len(fonts) - 1)].path, size)

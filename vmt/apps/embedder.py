@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from vmt.apps.runner import Pictures, Runner
+from vmt.apps.runner import Pictures, Runner, each_text
 from vmt.base.console import log
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
@@ -24,13 +24,19 @@ class Embedder:
         self.width = self.runner.model.embedding_width
         require(self.width, f"{self.runner.name} writes text or finds objects, and gives no embeddings")
 
-    def images(self, pictures: Pictures) -> Tensor:
-        """(inputs, width) in rows of unit length. An unreadable file is logged by name, and gets zeros."""
+    def images(self, pictures: Pictures, *, keep_going: bool = False) -> Tensor:
+        """(inputs, width) in rows of unit length.
+
+        An unreadable picture raises. With `keep_going`, it is logged by name and gets a row of NaN.
+        """
         rows = []
         for _, row in self.stream(pictures):
             if isinstance(row, UnreadableFile):
+                if not keep_going:
+                    raise row
                 log.warning(str(row))
-            rows.append(torch.zeros(self.width) if isinstance(row, UnreadableFile) else row)
+                row = torch.full((self.width,), torch.nan)
+            rows.append(row)
         return torch.stack(rows) if rows else torch.empty(0, self.width)
 
     def stream(self, pictures: Pictures) -> Iterator[Outcome]:
@@ -39,7 +45,7 @@ class Embedder:
 
     def texts(self, texts: str | Sequence[str]) -> Tensor:
         """(inputs, width) in rows of unit length."""
-        texts = [texts] if isinstance(texts, str) else texts
+        texts = list(each_text(texts))
         vectors = torch.empty(len(texts), self.width)
         for rows, batch in self.text_batches(texts):
             vectors[rows] = batch

@@ -1,5 +1,6 @@
 """Scoring a model on labelled data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,10 +19,10 @@ from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import log, track
 from vmt.base.errors import UnreadableFile, require
 from vmt.data.boxed import Boxed
-from vmt.data.captioned import Captioned, has_captions, read_captioned
-from vmt.data.formats.box_layouts import box_splits, required_box_splits
+from vmt.data.captioned import Captioned
 from vmt.data.formats.corpora import read_labelled_texts
-from vmt.data.formats.layouts import read_labelled
+from vmt.data.formats.hints import NO_HINTS, Hints
+from vmt.data.formats.recognise import ANY_KIND, find_any
 from vmt.data.formats.shards import shards_in
 from vmt.data.formats.split_names import to_evaluate
 from vmt.data.labelled import Labelled
@@ -29,6 +30,7 @@ from vmt.infer.captioning import caption_scores, references
 from vmt.infer.detection import coco_scores
 from vmt.infer.metrics import accuracy, mean_average_precision, recall
 from vmt.infer.optimize import Mode
+from vmt.models.base import Model
 from vmt.models.clip import CLIP
 from vmt.models.detr import DETR
 from vmt.models.flamingo import Flamingo
@@ -64,8 +66,8 @@ def evaluate_classes(classifier: Classifier, data: Labelled) -> Evaluation:
 def evaluate_captions(embedder: Embedder, data: Captioned) -> Evaluation:
     """`count` is of pictures. Unreadable ones are logged, and left out with their captions."""
     texts = embedder.texts(list(data.captions))
-    images = embedder.images(track(data.paths, "evaluating", "pictures", len(data)))
-    read = images.any(1)
+    images = embedder.images(track(data.paths, "evaluating", "pictures", len(data)), keep_going=True)
+    read = images[:, 0].isfinite()
     require(read.any(), "none of the pictures could be read")
     found = recall(images, texts, torch.from_numpy(data.pairs), read)
     return Evaluation({"count": int(read.sum()), **found}, int((~read).sum()))
@@ -107,31 +109,40 @@ def evaluate(
     labels: Labels | None,
     templates: list[str] | None,
     captions: bool = False,
+    hints: Hints = NO_HINTS,
 ) -> Evaluation:
     """mAP on boxes; recall or BLEU on captions; on classes, a classifier's accuracy, or zero-shot accuracy."""
     prompted = labels is not None or templates is not None
     require(shards_in(data) or data.exists(), f"{data} does not exist")
-    boxes = box_splits(data)
-    captions = captions or (not boxes and has_captions(data))
-    runner = Runner(model or (DETECTOR if boxes else TWO_TOWERS if prompted or captions else CLASSIFIER), mode, device)
-    if boxes or isinstance(runner.model, DETR | Flamingo):
-        require(not prompted, "--labels and --templates are for zero-shot classification")
-        if isinstance(runner.model, Flamingo):
-            return evaluate_writing(Captioner(runner.model, mode, device), read_captioned(data))
-        require(isinstance(runner.model, DETR), f"{data} has boxes, and {runner.name} is not a detector")
-        boxes = boxes or required_box_splits(data)  # it says what is missing
-        return evaluate_boxes(Detector(runner.model, mode, device), to_evaluate(boxes, data))
-    embedder = Embedder(runner)
-    chosen = embedder.runner.model
-    if chosen.card.image is None:
-        return evaluate_classes(Classifier(chosen, mode, device), read_labelled_texts(data))
-    if captions:
-        require(not prompted, f"{data} has captions, so --labels and --templates do not apply")
-        return evaluate_captions(embedder, read_captioned(data))
-    labelled = read_labelled(data)
+    runner = Runner(model, mode, device) if model else None
+    if runner and runner.model.card.image is None:
+        return evaluate_classes(Classifier(runner.model, mode, device), read_labelled_texts(data, hints))
+    kinds = [Captioned] if captions else [Labelled] if prompted else _kinds_for(runner.model if runner else None)
+    samples = to_evaluate(find_any(data, kinds, hints), data)
+    usual = {Boxed: DETECTOR, Captioned: TWO_TOWERS, Labelled: TWO_TOWERS if prompted else CLASSIFIER}
+    runner = runner or Runner(usual[type(samples)], mode, device)
+    chosen = runner.model
+    require(not prompted or isinstance(samples, Labelled), "--labels and --templates are for zero-shot classification")
+    if isinstance(samples, Boxed):
+        return evaluate_boxes(Detector(chosen, mode, device), samples)
+    if isinstance(samples, Captioned):
+        if isinstance(chosen, Flamingo):
+            return evaluate_writing(Captioner(chosen, mode, device), samples)
+        return evaluate_captions(Embedder(runner), samples)
     if prompted or isinstance(chosen, CLIP):
-        spoken = (name.split(",")[0].replace("_", " ") for name in labelled.names)
-        named = read_labels(labels or dict(zip(labelled.classes, spoken, strict=True)))
-        labelled = labelled.matched_to(list(named), list(named.values()), "the list of labels")
-        chosen = zero_shot_model(embedder, named, templates and read_templates(templates))
-    return evaluate_classes(Classifier(chosen, mode, device), labelled)
+        spoken = (name.split(",")[0].replace("_", " ") for name in samples.names)
+        named = read_labels(labels or dict(zip(samples.classes, spoken, strict=True)), hints.encoding)
+        samples = samples.matched_to(list(named), list(named.values()), "the list of labels")
+        chosen = zero_shot_model(Embedder(runner), named, templates and read_templates(templates))
+    return evaluate_classes(Classifier(chosen, mode, device), samples)
+
+
+def _kinds_for(model: Model | None) -> Sequence[type]:
+    """What a model can be scored on."""
+    if model is None:
+        return ANY_KIND
+    if isinstance(model, DETR):
+        return [Boxed]
+    return (
+        [Captioned] if isinstance(model, Flamingo) else [Labelled, Captioned] if isinstance(model, CLIP) else [Labelled]
+    )

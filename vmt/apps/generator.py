@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from vmt.apps.runner import Runner
+from vmt.apps.runner import Runner, each_text
 from vmt.base.card import Generation
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require
@@ -28,9 +28,12 @@ class Generator:
         self.runner = Runner(model, mode, device)
         if not isinstance(self.runner.model, Writer):
             raise VmtError(f"{self.runner.name} does not write text")
-        self.model = cast(Writer, self.runner.for_texts)
         self.tokenizer = self.model.processor.require_tokenizer()
         self.rules = self.model.card.generation or Generation()
+
+    @property
+    def model(self) -> Writer:
+        return cast(Writer, self.runner.for_texts)
 
     def __call__(
         self, texts: str | Sequence[str], beams: int | None = None, max_tokens: int | None = None, **options: Any
@@ -40,7 +43,7 @@ class Generator:
         `temperature`, `top_k`, `top_p` or `seed` ask for sampling. The other options are
         `length_penalty`, `min_tokens`, `no_repeat` and `repetition_penalty`.
         """
-        prompts = [self.prompt(text) for text in ([texts] if isinstance(texts, str) else texts)]
+        prompts = [self.prompt(text) for text in each_text(texts)]
         return self.answer(prompts, beams=beams, max_tokens=max_tokens, **options)
 
     def answer(self, prompts: Sequence[list[int]], **options: Any) -> list[str]:

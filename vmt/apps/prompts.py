@@ -1,26 +1,23 @@
 """Labels and templates for zero-shot classification, and their embeddings."""
 
-import hashlib
-import json
 import runpy
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import asdict
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.apps.embedder import Embedder
 from vmt.base.errors import require, some
-from vmt.base.files import PathLike, cache_folder, replacing
+from vmt.base.files import PathLike, cached_bytes
 from vmt.data.imagenet import imagenet_ids
-from vmt.data.io.text import read_lines
+from vmt.data.io.text import UTF8, read_lines
 from vmt.data.labelled import tidy_label
 from vmt.passes.linear import is_packed
 
@@ -40,7 +37,7 @@ def _open_clip_data() -> dict[str, Any]:
     return runpy.run_path(str(Path(spec.origin).with_name("zero_shot_metadata.py")))
 
 
-def read_labels(labels: Labels) -> dict[str, str]:
+def read_labels(labels: Labels, encoding: str = UTF8) -> dict[str, str]:
     """Names by id."""
     if isinstance(labels, Mapping):
         pairs = list(labels.items())
@@ -50,7 +47,7 @@ def read_labels(labels: Labels) -> dict[str, str]:
         pairs = [(label, label) for label in labels]
     else:
         require(Path(labels).is_file(), f"{labels} is not a file of labels, a list of them, or 'imagenet'")
-        lines = (line.strip().split("\t", 1) for line in read_lines(Path(labels)) if line.strip())
+        lines = (line.strip().split("\t", 1) for line in read_lines(Path(labels), encoding) if line.strip())
         pairs = [(tidy_label(cells[0]), tidy_label(cells[-1])) for cells in lines]
     require(pairs, "there are no labels")
     require(all(name.strip() for _, name in pairs), "a label is empty")
@@ -78,14 +75,11 @@ def label_embeddings(embedder: Embedder, names: list[str], templates: list[str])
     runner = embedder.runner
     if is_packed(runner.model):  # its weights cannot be hashed
         return _encode(embedder, names, templates)
-    key = [runner.fingerprint, runner.model.config.to_json(), runner.mode, str(runner.precision), names, templates]
-    path = cache_folder("labels") / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.npy"
-    with suppress(OSError, ValueError, EOFError):
-        return torch.from_numpy(np.load(path))
-    embeddings = _encode(embedder, names, templates)
-    with suppress(OSError), replacing(path) as partial:  # a full cache should not cost the answer
-        np.save(partial, embeddings.numpy())
-    return embeddings
+    model = runner.model
+    reading = [model.config.to_json(), asdict(model.processor.text), runner.mode, str(runner.precision)]
+    key = [runner.fingerprint, *reading, names, templates]
+    stored = cached_bytes("labels", key, lambda: _encode(embedder, names, templates).numpy().tobytes())
+    return torch.frombuffer(bytearray(stored), dtype=torch.float32).view(len(names), -1)
 
 
 def _encode(embedder: Embedder, names: list[str], templates: list[str]) -> Tensor:

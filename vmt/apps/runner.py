@@ -1,17 +1,17 @@
 """A model made ready to run: loaded, on its device, and optimized."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, cast
 
 import torch
 from PIL import Image
 from torch import Tensor
 
 from vmt.base.console import track
-from vmt.base.errors import require
+from vmt.base.errors import WrongType, require
 from vmt.base.files import PathLike, remembered
 from vmt.base.hardware import pick_device, reuse_freed_memory
 from vmt.data.io.images import Picture
@@ -47,6 +47,15 @@ class Runner:
             self.mode = "fastest"
         if is_packed(model):
             self.device = model.device
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Packed weights cannot be copied, so a copy optimizes the plain model again when it is first used."""
+        require(not is_packed(self.model), "to be pickled, an application needs the plain model, not an optimized one")
+        return {name: value for name, value in vars(self).items() if name not in ("for_images", "for_texts")}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Runner":
+        """Nothing changes a model while it runs, so copies share it."""
+        return self
 
     # Each tower is optimized when it is first used, so the other's weights are never read.
     @cached_property
@@ -92,3 +101,12 @@ def each_picture(pictures: Pictures) -> Iterable[Picture]:
     if isinstance(pictures, str | os.PathLike):
         return expand([pictures])
     return [pictures] if isinstance(pictures, Image.Image) else pictures
+
+
+def each_text(texts: object) -> Iterator[str]:
+    """One text, or each of several. Anything else is refused, as bytes would count as a text for each number."""
+    several = isinstance(texts, Iterable) and not isinstance(texts, str | bytes | bytearray | Mapping)
+    for text in cast(Iterable[object], texts) if several and not hasattr(texts, "columns") else [texts]:
+        if not isinstance(text, str):
+            raise WrongType(f"a text must be a str, not {type(text).__name__}")
+        yield text

@@ -3,15 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from vmt.apps.classifier import Classifier
 from vmt.apps.embedder import DEFAULT_MODEL, Embedder
 from vmt.apps.prompts import PLAIN_TEMPLATE, Labels, label_embeddings, read_labels, read_templates
+from vmt.apps.runner import each_picture
 from vmt.base.errors import VmtError, require, some
 from vmt.base.files import PathLike
-from vmt.data.formats.layouts import find_splits
+from vmt.data.formats.hints import Hints
+from vmt.data.formats.recognise import find_splits
+from vmt.data.io.images import Picture
 from vmt.data.labelled import Labelled
 from vmt.hub.saving import save
 from vmt.infer.metrics import multi_hot
@@ -19,7 +23,8 @@ from vmt.infer.optimize import Mode
 from vmt.models.base import Model
 from vmt.models.clip import CLIP, Matcher
 
-Examples = PathLike | Mapping[str, Iterable[PathLike]]
+ByLabel = Mapping[str, Iterable[Picture]]
+Examples = PathLike | ByLabel
 
 # Measured by benchmarks/zero_shot_defaults.py.
 _EVEN_COSINE = 0.255
@@ -33,7 +38,7 @@ class ZeroShotClassifier(Classifier):
 
     `multi_label` scores each label on its own and gives all that reach `threshold`. With `allow_none`,
     labels below it are left out too. Either way, if none is left the answer is "none of these".
-    `examples`, as class folders or pictures by label, sharpen the labels.
+    `examples`, as class folders or pictures by label, sharpen the labels. `encoding` is that of a file of labels.
     """
 
     def __init__(
@@ -48,8 +53,11 @@ class ZeroShotClassifier(Classifier):
         allow_none: bool = False,
         threshold: float | None = None,
         examples: Examples | None = None,
+        encoding: str = "utf-8",
     ) -> None:
-        named, templates = read_labels(labels), None if templates is None else read_templates(templates)
+        named, templates = read_labels(labels, encoding), None if templates is None else read_templates(templates)
+        if examples is not None and not isinstance(examples, Mapping):
+            examples = read_examples(Path(examples), Hints(encoding=encoding))
         embedder = Embedder(model, mode, device)
         head = zero_shot_model(embedder, named, templates, examples)
         clip = two_tower_model(embedder)
@@ -73,7 +81,7 @@ def two_tower_model(embedder: Embedder) -> CLIP:
 
 @torch.no_grad()
 def zero_shot_model(
-    embedder: Embedder, labels: dict[str, str], templates: list[str] | None = None, examples: Examples | None = None
+    embedder: Embedder, labels: dict[str, str], templates: list[str] | None = None, examples: ByLabel | None = None
 ) -> Matcher:
     """The logits are the model's own, shifted so that their sigmoid tells how well a label fits."""
     clip = two_tower_model(embedder)
@@ -89,14 +97,19 @@ def zero_shot_model(
     return model
 
 
-def _example_terms(embedder: Embedder, labels: dict[str, str], examples: Examples) -> tuple[Tensor, Tensor]:
-    if isinstance(examples, Mapping):
-        data = Labelled.from_pairs((str(path), label) for label, paths in examples.items() for path in paths)
-    else:
-        splits = find_splits(Path(examples))
-        data = splits.get("train") or next(iter(splits.values()))
+def read_examples(data: Path, hints: Hints) -> ByLabel:
+    """The pictures of each label in the training split."""
+    splits = find_splits(data, Labelled, hints)
+    found = splits.get("train") or next(iter(splits.values()))
+    rows = (np.flatnonzero((found.labels == number).any(1)) for number in range(len(found.classes)))
+    return {label: found.inputs.take(each) for label, each in zip(found.classes, rows, strict=True)}
+
+
+def _example_terms(embedder: Embedder, labels: dict[str, str], examples: ByLabel) -> tuple[Tensor, Tensor]:
+    shown = [(picture, label) for label, pictures in examples.items() for picture in each_picture(pictures)]
+    data = Labelled.from_pairs((str(row), label) for row, (_, label) in enumerate(shown))
     data = data.matched_to(list(labels), list(labels.values()), "the list of labels")
-    vectors = embedder.images(data.inputs)
+    vectors = embedder.images([picture for picture, _ in shown], keep_going=True).nan_to_num()
     members = multi_hot(torch.from_numpy(data.labels), len(labels)) * vectors.any(1, keepdim=True)
     lacking = [repr(label) for label, count in zip(labels, members.sum(0), strict=True) if not count]
     require(not lacking, f"with examples, each label needs one that can be read; there is none for {some(lacking)}")

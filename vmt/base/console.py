@@ -6,7 +6,9 @@ import logging
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -62,6 +64,21 @@ def progress_bar(unit: str) -> "Progress":
 def track(items: Iterable[T], doing: str, unit: str, total: int | None = None) -> Iterator[T]:
     with progress_bar(unit) as bar:
         yield from bar.track(items, total, description=doing)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Log nothing from this thread, while a reading is only tried."""
+    thread = threading.get_ident()
+
+    def from_others(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    log.addFilter(from_others)
+    try:
+        yield
+    finally:
+        log.removeFilter(from_others)
 
 
 class _StderrHandler(logging.Handler):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
+NOT_NUMBERS = "the model's outputs are not numbers; its weights may be damaged"
 
 
 class VmtError(Exception):
@@ -20,6 +21,10 @@ class UnreadableFile(VmtError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}"
+
+
+class WrongType(VmtError, TypeError):
+    """An input is not of a type that stands for a picture, or for a text."""
 
 
 class UnknownName(VmtError):

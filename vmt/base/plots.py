@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from vmt.base.console import printable
-from vmt.base.files import replacing
+from vmt.base.fonts import fonts_for
+from vmt.base.outputs import replacing
+
+_DPI, _MARK = 110, "vmt"
 
 
 @contextmanager
@@ -17,15 +20,39 @@ def figure(path: Path, rows: int, columns: int, panel: tuple[float, float]) -> I
     """Yield the axes of a grid of panels, each of this width and height in inches, then save it."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
     # Users' labels are text, even with dollar signs in them.
     style: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
     with rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        drawing = Figure((columns * panel[0], rows * panel[1]), dpi=110, layout="compressed")
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # `fonts_for` has said so
+        drawing = Figure((columns * panel[0], rows * panel[1]), dpi=_DPI, layout="compressed")
         yield list(drawing.subplots(rows, columns, squeeze=False).flat)
-        with replacing(path) as partial:
-            drawing.savefig(partial, bbox_inches="tight")
+        texts = drawing.findobj(Text)
+        families = [font.family for font in fonts_for("".join(text.get_text() for text in texts))]
+        for text in texts:
+            text.set_fontfamily(families)
+        suffix = path.suffix.lower()
+        mark: Any = {"metadata": {"Creator": _MARK}} if suffix != ".jpg" else {"pil_kwargs": {"comment": _MARK}}
+        with replacing(path, is_figure) as partial:
+            drawing.savefig(partial, bbox_inches="tight", **mark)
+
+
+def is_figure(path: Path) -> bool:
+    """By the mark that `figure` leaves. Release 0.3.0 left none, but its bitmaps have an unusual resolution."""
+    if path.suffix.lower() in (".svg", ".pdf"):
+        marks = f"<dc:title>{_MARK}</dc:title>", f"/Creator ({_MARK})"
+        return any(mark.encode() in path.read_bytes() for mark in marks)
+    from PIL import Image
+
+    with Image.open(path, formats=("PNG", "JPEG")) as image:
+        about = image.info
+        if about.get("Creator") == _MARK or about.get("comment") == _MARK.encode():
+            return True
+        drawn = "Matplotlib" in about.get("Software", "") if image.format == "PNG" else "exif" not in about
+        if not (drawn and round(about.get("dpi", [0])[0]) == _DPI):
+            return False
+        return image.convert("L").crop((0, 0, image.width, 4)).getextrema()[0] > 240  # type: ignore[operator]
 
 
 def short(text: str, width: int = 24) -> str:

@@ -1,5 +1,6 @@
 """Random changes to training pictures."""
 
+import io
 import math
 import os
 import random
@@ -13,7 +14,7 @@ from PIL import Image
 
 from vmt.base.errors import VmtError
 from vmt.data.io.images import read_image
-from vmt.data.io.text import open_text
+from vmt.data.io.text import read_text
 from vmt.data.processor import Box
 
 
@@ -100,9 +101,9 @@ def albumentations() -> Any:
 
 
 def load_pipeline(path: Path) -> Any:
-    with open_text(path) as file:
-        try:
-            pipeline = albumentations().load(file, data_format="json" if path.suffix.lower() == ".json" else "yaml")
-        except Exception as error:
-            raise VmtError(f"{path} is not a pipeline saved by albumentations: {error!r}") from None
+    file: Any = io.StringIO(read_text(path))
+    try:
+        pipeline = albumentations().load(file, data_format="json" if path.suffix.lower() == ".json" else "yaml")
+    except Exception as error:
+        raise VmtError(f"{path} is not a pipeline saved by albumentations: {error!r}") from None
     return albumentations().Compose([pipeline])

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require, some
+from vmt.data.copies import content_digest
 from vmt.data.strings import Strings
 
 Batch = dict[str, Tensor]
@@ -51,6 +52,8 @@ class Source(Dataset[Any]):
     unit = "pictures"
     names: Strings | None = None
     """Each sample's path or text, by its `index`."""
+    paths: Strings | None = None
+    """The files that it reads. A run notices if they change."""
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -92,6 +95,11 @@ class Data:
         plan = self.train.plan(self.batch_size, np.random.default_rng(0))
         self.steps_per_epoch, self.rows_per_step = len(plan), sum(map(len, plan)) / len(plan)
         self.typical_batch = plan[0]
+
+    def picture_facts(self) -> dict[str, str]:
+        """What identifies the content of the pictures, where `facts` has only their names."""
+        sources = {"training pictures": self.train, "validation pictures": self.val}
+        return {name: content_digest(source.paths) for name, source in sources.items() if source.paths}
 
     def training(
         self, seed: int, start: int, end: int, workers: int, pin: bool = False, share: tuple[int, int] = (0, 1)

@@ -9,6 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from vmt.base.errors import UnreadableFile
+from vmt.data.io.images import read_image
 from vmt.data.labelled import class_numbers
 from vmt.data.strings import Strings
 
@@ -75,3 +77,14 @@ def checked_corners(left: float, top: float, width: float, height: float) -> tup
     if left >= 1 or top >= 1 or left + width <= 0 or top + height <= 0:
         raise ValueError("the box lies outside the picture")
     return left, top, left + width, top + height
+
+
+def size_of(path: str, width: Any, height: Any) -> tuple[float, float]:
+    """The size that annotations state for a picture or, if they state none, its own."""
+    if float(width or 0) and float(height or 0):
+        return float(width), float(height)
+    try:
+        image = read_image(path, at_least=1)
+    except UnreadableFile:  # whoever reads it as a picture will report it
+        return math.inf, math.inf
+    return image.info.get("whole_size", image.size)

@@ -27,7 +27,7 @@ class Labelled:
 
     @classmethod
     def from_pairs(cls, pairs: Iterable[tuple[str, str]], merge: bool = True) -> Self:
-        """From (input, class id). With `merge`, an input that comes again has several labels."""
+        """From (input, class id), where "" is no label. With `merge`, an input that comes again has several."""
         classes: dict[str, int] = {}
         hashes, numbers = array("q"), array("i")
 
@@ -39,21 +39,27 @@ class Labelled:
 
         rows = Strings(paths())
         composed = list(map(tidy_label, classes))
-        ids = sorted(set(composed))
+        ids = sorted(set(composed) - {""})
         spellings = Counter(map(str.casefold, ids))
         if alike := [repr(label) for label in ids if spellings[label.casefold()] > 1]:
             log.warning(f"these labels differ only in case, and count as different classes: {some(alike, 6)}")
-        rank = {label: index for index, label in enumerate(ids)}
+        rank = {"": -1} | {label: index for index, label in enumerate(ids)}
         labels = np.array([rank[label] for label in composed], np.int32)[np.asarray(numbers)]
         if not merge or (np.diff(np.sort(hashes)) != 0).all():
-            return cls(rows, ids, labels[:, None])
+            return cls(rows, ids, labels[:, None])._widened()
         _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
         row, label = np.unique(np.stack((first[group], labels)), axis=1)
         kept, start, picture = np.unique(row, return_index=True, return_inverse=True)
         slot = np.arange(len(row)) - start[picture]
         table = np.full((len(kept), slot.max() + 1), -1, np.int32)
         table[picture, slot] = label
-        return cls(rows.take(kept), ids, table)
+        return cls(rows.take(kept), ids, table)._widened()
+
+    def _widened(self) -> Self:
+        """Where a sample may have no label, each label is a question of its own, as with several."""
+        if self.multi_label or (self.labels >= 0).all():
+            return self
+        return replace(self, labels=np.pad(self.labels, ((0, 0), (0, 1)), constant_values=-1))
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -71,9 +77,9 @@ class Labelled:
         return np.bincount(self.labels[self.labels >= 0], minlength=len(self.classes))
 
     def rarest_labels(self) -> np.ndarray:
-        """For each picture, the one of its labels that has the fewest pictures."""
+        """For each sample, its label that has the fewest samples. Those with none get the number of classes."""
         sizes = np.append(self.counts(), len(self) + 1)[self.labels]
-        return self.labels[np.arange(len(self)), sizes.argmin(1)]
+        return self.labels[np.arange(len(self)), sizes.argmin(1)] % (len(self.classes) + 1)
 
     def take(self, indices: np.ndarray) -> Self:
         return replace(self, inputs=self.inputs.take(indices), labels=self.labels[indices])
@@ -103,8 +109,8 @@ def class_numbers(
 
 
 def tidy_label(label: str) -> str:
-    """One form for what looks the same: macOS stores accents apart, and pasted text has no-break spaces."""
-    return " ".join(unicodedata.normalize("NFC", label).split())
+    """One form for what looks the same: macOS stores accents apart, and pasted text has invisible spaces."""
+    return " ".join(unicodedata.normalize("NFC", label).replace("\u200b", "").replace("\ufeff", "").split())
 
 
 def match_classes(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> list[list[int]]:

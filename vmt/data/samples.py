@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from vmt.base.files import cache_folder, partial_name
+from vmt.base.files import cache_folder
+from vmt.base.outputs import partial_name
 from vmt.data.captioned import Captioned
-from vmt.data.formats.layouts import read_labelled
+from vmt.data.formats.recognise import read_split
+from vmt.data.labelled import Labelled
 
 
 def _written_once(name: str, write: Callable[[Path], None]) -> Path:
@@ -61,7 +63,7 @@ def shapes() -> Path:
 
 
 def captioned_digits() -> Captioned:
-    sample = read_labelled(digits())
+    sample = read_split(digits(), Labelled)
     words = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
     forms = ("a handwritten {word}", "the digit {digit}", "a photo of a {word}.", "{word}", "number {digit} in ink")
     labelled = zip(sample.inputs, sample.labels[:, 0].tolist(), strict=True)

@@ -10,7 +10,9 @@ from vmt.base.console import log
 from vmt.base.errors import require, some
 from vmt.data.batches import Data, Source
 from vmt.data.copies import identical_files, report_copies
-from vmt.data.formats.layouts import find_splits, read_labelled
+from vmt.data.formats.corpora import find_labelled_texts, read_labelled_texts
+from vmt.data.formats.hints import NO_HINTS, Hints
+from vmt.data.formats.recognise import find_splits
 from vmt.data.labelled import Labelled
 from vmt.data.strings import Strings
 
@@ -60,19 +62,33 @@ def with_validation(train: S, val: S | None, seed: int) -> Splits[S]:
     return splits
 
 
-def labelled_splits(data: Path, val: Path | None, seed: int) -> Splits[Labelled]:
+def labelled_splits(data: Path, val: Path | None, seed: int, hints: Hints = NO_HINTS) -> Splits[Labelled]:
     """Training and validation pictures with the same classes. With no validation set, some are held out."""
-    found = find_splits(data)
+    found = find_splits(data, Labelled, hints, val)
     require("train" in found, f"{data} has no training split")
     train = found["train"]
-    require(len(train.classes) > 1, f"{data} has only the class {train.classes[0]!r}; training needs two")
-    given = read_labelled(val) if val else found.get("val")
+    require(
+        len(train.classes) > 1 or train.multi_label,
+        f"{data} has only the class {train.classes[0]!r}; training needs two",
+    )
+    given = found.get("val")
     if given is None:
         kept, held = hold_out(train.inputs, train.rarest_labels(), seed)
         require(len(held), f"{data} has too few different pictures to hold any out; add more, or give --val")
         return Splits(train.take(kept), train.take(held), held_out=True)
     report_copies(train.inputs, given.inputs)
     return Splits(train, given.matched_to(train.classes, train.names, "the training data"))
+
+
+def labelled_text_splits(data: Path, val: Path | None, seed: int, hints: Hints = NO_HINTS) -> Splits[Labelled]:
+    found = find_labelled_texts(data, hints)
+    require("train" in found, f"{data} has no training split")
+    train, given = found["train"], read_labelled_texts(val, hints) if val else found.get("val")
+    require(len(train.classes) > 1, f"{data} has only the label {train.classes[0]!r}; training needs two")
+    if given:
+        return Splits(train, given.matched_to(train.classes, train.names, "the training data"))
+    kept, held = hold_out_texts(train.inputs, train.rarest_labels(), seed, share=0.15)
+    return Splits(train.take(kept), train.take(held), held_out=True)
 
 
 def stratified_share(strata: np.ndarray, seed: int, share: float) -> np.ndarray:
@@ -95,4 +111,13 @@ def hold_out(paths: Strings, strata: np.ndarray, seed: int, share: float = 0.2) 
     held[candidates[list(copies)]] = False
     if copies:
         log.warning(f"kept out of validation, as they have copies: {some(copies.values(), 3)}")
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def hold_out_texts(texts: Strings, strata: np.ndarray, seed: int, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Indices to train and to validate on. No text is on both sides."""
+    held = stratified_share(strata, seed, share)
+    hashes = np.fromiter(map(hash, texts), np.int64)
+    held &= ~np.isin(hashes, hashes[~held])
+    require(held.any(), "there are too few different texts to hold any out; add more, or give --val")
     return np.flatnonzero(~held), np.flatnonzero(held)

@@ -5,25 +5,54 @@ from pathlib import Path
 
 from vmt.base.card import Card
 from vmt.base.errors import UnknownName, VmtError, require
-from vmt.base.files import read_json, replacing, write_json
+from vmt.base.files import read_json
+from vmt.base.outputs import Ours, check_replaceable, claimed, has_keys, is_replaceable, replacing, write_json
 from vmt.data.text import Tokenizer
 from vmt.hub.adapters import with_base
-from vmt.hub.weights import Tensors, assemble, read_tensors, unround_tensors, write_tensors
+from vmt.hub.weights import Tensors, assemble, has_checksum, read_tensors, unround_tensors, write_tensors
 from vmt.models.base import Config, Model
 
 CARD = "card.json"
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
+_FOREIGN_SETTINGS = (
+    ("config.json", "model_type"),
+    ("config.json", "architecture"),
+    ("open_clip_config.json", "model_cfg"),
+)
+
+
+def check_folder(folder: Path) -> dict[str, Ours]:
+    """Refuse a folder in which saving would overwrite, or stand in for, another library's files.
+
+    Gives the test that recognises each of vmt's own files there.
+    """
+    check_replaceable(folder / CARD, has_keys("format", "architecture"))
+    card = read_card(folder) if (folder / CARD).exists() else None  # a newer format is left as it is
+    theirs = any(
+        (folder / name).exists() and is_replaceable(folder / name, has_keys(key)) for name, key in _FOREIGN_SETTINGS
+    )
+    require(card or not theirs, f"{folder} holds another library's model, which saving would overwrite")
+    ours: dict[str, Ours] = {
+        CARD: claimed,
+        WEIGHTS: lambda path: (card and not theirs) or has_checksum(path),
+        TOKENIZER: lambda path: card and card.text,
+    }
+    check_replaceable(folder / WEIGHTS, ours[WEIGHTS])
+    return ours
 
 
 def write_folder(folder: Path, card: Card, tensors: Tensors, tokenizer: Tokenizer | None) -> None:
-    foreign = (folder / WEIGHTS).exists() and (folder / "config.json").exists() and not (folder / CARD).exists()
-    require(not foreign, f"{folder} holds another library's model, which saving would overwrite")
+    ours = check_folder(folder)
     with ExitStack() as files:  # it closes in reverse, so the card, which marks a model folder, lands last
-        write_json(files.enter_context(replacing(folder / CARD)), card.to_json())
-        if tokenizer:
-            files.enter_context(replacing(folder / TOKENIZER)).write_text(tokenizer.definition, "utf-8")
-        write_tensors(tensors, files.enter_context(replacing(folder / WEIGHTS)))
+
+        def new(name: str) -> Path:
+            return files.enter_context(replacing(folder / name, ours[name]))
+
+        write_json(new(CARD), card.to_json())
+        write_tensors(tensors, new(WEIGHTS))
+        if tokenizer:  # it lands first, so that if it is refused, nothing has changed
+            new(TOKENIZER).write_text(tokenizer.definition, "utf-8")
 
 
 def read_card(folder: Path) -> Card:

@@ -2,10 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from typing import Any
 
 from vmt.base.files import state_of
 from vmt.hub.source import Checkpoint
 from vmt.models.base import Model
+
+_FOR_TRAINING = ("dropout", "attention_dropout", "drop_path")
 
 
 def fingerprint(model: Model) -> str:
@@ -17,6 +21,21 @@ def fingerprint(model: Model) -> str:
         digest.update(tensor.detach().float().cpu().contiguous().numpy().data)
     digest.update(model.tokenizer.definition.encode() if model.tokenizer else b"")
     return digest.hexdigest()[:32]
+
+
+def behaviour(model: Model) -> dict[str, Any]:
+    """The settings that shape a model's outputs, which `fingerprint` leaves out, under names like `text.depth`."""
+
+    def flat(settings: dict[str, Any], start: str = "") -> Iterator[tuple[str, Any]]:
+        for name, value in settings.items():
+            if isinstance(value, dict):
+                yield from flat(value, f"{start}{name}.")
+            elif name not in _FOR_TRAINING and (name, value) != ("kernel", "plain"):
+                yield start + name, value
+
+    card = model.card.to_json()
+    settings = model.config.to_json() | {"image input": card["image"], "text input": card["text"]}
+    return dict(flat(json.loads(json.dumps(settings))))
 
 
 def files_state(checkpoint: Checkpoint) -> str:

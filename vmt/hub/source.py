@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from vmt.base.errors import VmtError, require
-from vmt.base.files import PathLike, cache_folder, read_json, write_json
+from vmt.base.files import PathLike, cache_folder, read_json
+from vmt.base.outputs import claimed, write_json
 from vmt.hub.weights import Tensors, read_tensors
 
 _WEIGHTS = ("open_clip_model.safetensors", "model.safetensors", "model.safetensors.index.json")
@@ -73,9 +74,8 @@ def _is_whole(folder: Path) -> bool:
     present = {path.name for path in (*folder.iterdir(), *_weight_files(folder)) if path.is_file()}
     if not present >= {path.name for path in _weight_files(folder)}:
         return False
-    listing = _listing(folder)
-    if listing.is_file():
-        return present >= set(read_json(listing))
+    with suppress(OSError, VmtError):
+        return present >= set(read_json(_listing(folder)))
     if "open_clip_model.safetensors" in present:
         return present >= {"open_clip_config.json", "tokenizer.json"}
     settings = read_json(folder / "config.json") if "config.json" in present else {}
@@ -119,5 +119,5 @@ def _download(repository: str) -> Path:
             "check the name, connect once, or give a model folder"
         ) from None
     with suppress(OSError):
-        write_json(_listing(folder), names)
+        write_json(_listing(folder), names, claimed)
     return folder

@@ -9,7 +9,7 @@ import torch
 
 from vmt.base.card import Card, sides
 from vmt.base.errors import VmtError, require
-from vmt.base.files import write_json
+from vmt.base.outputs import write_json
 from vmt.hub import clip_layouts
 from vmt.hub import transformers_text as text
 from vmt.hub import transformers_vision as vision

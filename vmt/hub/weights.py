@@ -33,6 +33,12 @@ def write_tensors(tensors: Tensors, path: Path, metadata: dict[str, str] | None 
     path.chmod(usual)  # safetensors makes its files private
 
 
+def has_checksum(path: Path) -> bool:
+    """Only vmt's own files have one."""
+    with safe_open(path, "pt") as file:
+        return _CHECKSUM in (file.metadata() or {})
+
+
 def read_tensors(path: Path) -> Tensors:
     """The file is mapped, so a tensor that is never used is never read, but for checking a new file once."""
 

@@ -1,5 +1,6 @@
 """`export`: writing a model for another runtime, and checking what was written."""
 
+import os
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.base.errors import VmtError, check_format, choose, require
-from vmt.base.files import PathLike, check_writable, read_json, write_json
+from vmt.base.files import PathLike, read_json
+from vmt.base.outputs import check_replaceable, has_keys, write_json
 from vmt.hub.loading import load
 from vmt.hub.to_transformers import write_transformers
 from vmt.infer.optimize import Mode, plain_twin
@@ -25,6 +27,7 @@ from vmt.models.encoder_decoder import EncoderDecoder
 from vmt.passes.linear import is_packed
 
 _RECORD, _FORMAT = "export.json", 1
+_is_record = has_keys("format", "layout", "files")
 _TOLERANCES = {"exact": 1e-4, "balanced": 1e-4, "fastest": 0.15}
 
 
@@ -43,7 +46,7 @@ def export(
     write = choose("format", format, {"onnx": _as_onnx, "transformers": _as_transformers})
     tolerance, out = choose("mode", mode, _TOLERANCES), Path(out).expanduser()
     require(format == "onnx" or mode != "fastest", "transformers' layout has no int8; leave out the mode")
-    check_writable(out)
+    check_replaceable(out / _RECORD, _is_record)
     record: dict[str, Any] = read_json(out / _RECORD) if (out / _RECORD).is_file() else {"format": _FORMAT, "files": []}
     check_format(out / _RECORD, record.get("format"), _FORMAT)
     earlier = record["files"]
@@ -51,21 +54,25 @@ def export(
     require(not is_packed(model), "export the plain model, not an optimized one")
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".") as place, torch.random.fork_rng([]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         difference = write(plain_twin(model).cpu().eval(), Path(place), mode == "fastest")
         advice = "export it as ONNX" if format != "onnx" else "nothing was written"
         require(
             difference <= tolerance, f"the exported model is off by {difference:.2g}, above {tolerance:g}; {advice}"
         )
         files = sorted(path.name for path in Path(place).iterdir())
-        foreign = [name for name in files if (out / name).exists() and name not in earlier]
+        foreign = [name for name in files if os.path.lexists(out / name) and name not in earlier]
         require(not foreign, f"{out} holds {foreign[:1] and foreign[0]} of something else; choose another folder")
-        write_json(out / _RECORD, {"format": _FORMAT, "layout": format, "files": sorted({*files, *earlier})})
+        write_json(
+            out / _RECORD, {"format": _FORMAT, "layout": format, "files": sorted({*files, *earlier})}, _is_record
+        )
         for name in files:
             shutil.move(Path(place, name), out / name)
     for name in set(earlier) - set(files):
         (out / Path(name).name).unlink(missing_ok=True)
-    write_json(out / _RECORD, {"format": _FORMAT, "layout": format, "files": files, "difference": difference})
+    write_json(
+        out / _RECORD, {"format": _FORMAT, "layout": format, "files": files, "difference": difference}, _is_record
+    )
     return Export(files, difference)
 
 

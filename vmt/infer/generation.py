@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.base.card import Generation
-from vmt.base.errors import require
+from vmt.base.errors import NOT_NUMBERS, require
 from vmt.models.text import Writer
 from vmt.nn.cache import Cache
 from vmt.ops.positions import positions_of
@@ -72,7 +72,10 @@ class _Decoding:
             ctx = ctx.but(real=self.real[:, :length], positions=positions_of(self.real[:, :length])[:, done:])
         hidden = self.model.decode(self.ids[:, done:], ctx)
         self.cache.length = length
-        return self.model.tokens.logits(hidden[:, -1]).float()
+        logits = self.model.tokens.logits(hidden[:, -1]).float()
+        sound = (logits.amax() + hidden[:, -1].sum()).isfinite()  # int8 would turn a NaN into some number
+        require(sound, NOT_NUMBERS)
+        return logits
 
     def constrain(self, scores: Tensor) -> Tensor:
         """Apply what the checkpoint asks for."""

@@ -11,8 +11,8 @@ def multi_hot(labels: Tensor, classes: int) -> Tensor:
 
 
 def accuracy(best: Tensor, labels: Tensor) -> dict[str, float]:
-    """From each sample's five best classes. Any of a sample's labels counts."""
-    right = (best[:, :, None] == labels[:, None, :]).any(-1)
+    """From each sample's five best classes. Any of a sample's labels counts, and one that has none is passed over."""
+    right = (best[:, :, None] == labels[:, None, :]).any(-1).cpu()[(labels >= 0).any(1).cpu()]
     return {"top1": right[:, 0].double().mean().item(), "top5": right.any(-1).double().mean().item()}
 
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vmt.base.errors import UnreadableFile, require
+from vmt.base.errors import NOT_NUMBERS, UnreadableFile, require
 from vmt.base.threads import chunks, core_count, ordered_map
 from vmt.data.io.images import Picture, name_of
 from vmt.data.processor import Processor
@@ -52,7 +52,7 @@ def map_streams(function: Callable[[T], R], batches: Iterable[T], device: torch.
 def finite(outputs: Tensor) -> Tensor:
     """On the CPU. A file's header can be whole where its numbers are not."""
     outputs = outputs.cpu()
-    require(outputs.sum().isfinite(), "the model's outputs are not numbers; its weights may be damaged")
+    require(outputs.sum().isfinite(), NOT_NUMBERS)
     return outputs
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from vmt.base.files import write_json
+from vmt.base.outputs import write_json
 from vmt.hub.folder import TOKENIZER
 from vmt.models.base import Model
 

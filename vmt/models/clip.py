@@ -121,7 +121,8 @@ class CLIP(Model):
         config = self.config
         shared = {"embedding_width": config.embedding_width, "project_images": config.project_images}
         matcher = MatcherConfig(image=config.image, num_classes=len(weight)).but(**shared)
-        classifier = Matcher(matcher, (self.image, self.image_projection)).to(self.device)
+        with torch.random.fork_rng([]):  # its starting weights are replaced, and must cost the caller no draws
+            classifier = Matcher(matcher, (self.image, self.image_projection)).to(self.device)
         classifier.head.load_state_dict({"weight": weight, "bias": bias})
         classifier.card = replace(classifier.card, image=self.card.image)
         classifier.source = self.source

@@ -10,7 +10,8 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, require
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data
-from vmt.data.captioned import Captioned, find_captioned, read_captioned
+from vmt.data.captioned import Captioned
+from vmt.data.formats.recognise import find_splits, read_split
 from vmt.data.samples import captioned_digits
 from vmt.data.sources.pictures import CaptionedPictures
 from vmt.data.splits import Splits, with_validation
@@ -49,13 +50,12 @@ class ContrastiveSettings(PictureSettings):
 def read_splits(config: Settings) -> Splits[Captioned]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: scikit-learn's digits, with captions")
-    found = find_captioned(config.data) if config.data else {"train": captioned_digits()}
-    if len(found) == 1:  # whatever its name
-        found = {"train": next(iter(found.values()))}
+        found = {"train": captioned_digits()}
+        found |= {"val": read_split(config.val, Captioned, config.hints)} if config.val else {}
+    else:
+        found = find_splits(config.data, Captioned, config.hints, config.val)
     require("train" in found, f"{config.data} has no training split")
-    splits = with_validation(
-        found["train"], read_captioned(config.val) if config.val else found.get("val"), config.seed
-    )
+    splits = with_validation(found["train"], found.get("val"), config.seed)
     log.info(f"{len(splits.train.pairs):,} captions; {splits.summary()}")
     return splits
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vmt.base.card import Generation
 from vmt.base.console import log
-from vmt.base.files import write_csv
+from vmt.base.outputs import write_csv
 from vmt.data.batches import Batch, Source
 from vmt.data.sources.describing import DescribedPictures
 from vmt.infer.captioning import caption_scores, prompt_ids, references

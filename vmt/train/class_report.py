@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from vmt.base.card import Card
-from vmt.base.files import write_csv
-from vmt.base.plots import contact_sheet, figure, short
+from vmt.base.outputs import report_name, write_csv
+from vmt.base.plots import contact_sheet, figure, is_figure, short
 from vmt.data.io.images import thumbnail
 from vmt.data.strings import Strings
 from vmt.infer.metrics import multi_hot
@@ -30,7 +30,7 @@ def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, in
     write_csv(out / "classes.csv", ("id", "name", "count", "precision", "recall", "f1"), rows)
 
     names = [name.split(",")[0] for name in card.labels]
-    _plot_confusion(out / "confusion.png", names, truth, said)
+    _plot_confusion(report_name(out / "confusion.png", is_figure), names, truth, said)
     wrong = (truth != said).any(1).nonzero()[:, 0]
     sureness = (scores[wrong] - truth[wrong].float()).abs().sum(1) if card.multi_label else scores[wrong].amax(1)
     worst = wrong[sureness.argsort(descending=True)].tolist()
@@ -43,7 +43,7 @@ def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, in
     ]
     write_csv(out / "mistakes.csv", ("input", "is", "said", "score"), mistakes)
     if card.image:
-        _plot_mistakes(out / "mistakes.png", mistakes, len(truth))
+        _plot_mistakes(report_name(out / "mistakes.png", is_figure), mistakes, len(truth))
 
 
 def _plot_confusion(path: Path, names: list[str], truth: Tensor, said: Tensor) -> None:

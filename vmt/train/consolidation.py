@@ -10,9 +10,9 @@ from torch import Tensor
 
 from vmt.base.console import track
 from vmt.base.errors import require
-from vmt.base.files import replacing
+from vmt.base.outputs import replacing
 from vmt.data.batches import Draw, Source
-from vmt.hub.weights import Tensors, read_tensors, write_tensors
+from vmt.hub.weights import Tensors, has_checksum, read_tensors, write_tensors
 from vmt.models.base import Model
 from vmt.train.objective import Objective
 from vmt.train.settings import Settings
@@ -39,7 +39,7 @@ def write_importance(objective: Objective, best: Model, source: Source, settings
     mean = sum(each.sum() for each in squares.values()) / sum(each.numel() for each in squares.values())
     earlier = _importance(objective.model, settings)
     found = {name: square / (mean + 1e-30) + earlier.get(name, 0) for name, square in squares.items()}
-    with replacing(settings.folder / "best" / IMPORTANCE) as partial:
+    with replacing(settings.folder / "best" / IMPORTANCE, has_checksum) as partial:
         write_tensors(found, partial)
 
 

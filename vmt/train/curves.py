@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from vmt.base.plots import figure
+from vmt.base.outputs import report_name
+from vmt.base.plots import figure, is_figure
 
 
 def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
@@ -15,7 +16,7 @@ def plot_curves(history: list[dict[str, Any]], path: Path) -> None:
         "Validation": [name for name in scored if name not in losses],
         "Learning rate": ["lr"],
     }
-    with figure(path, 1, len(panels), (4.2, 3.3)) as axes:
+    with figure(report_name(path, is_figure), 1, len(panels), (4.2, 3.3)) as axes:
         for axis, (title, curves) in zip(axes, panels.items(), strict=True):
             axis.set(title=title, xlabel="step")
             axis.grid(alpha=0.25)

@@ -12,7 +12,7 @@ from vmt.base.errors import VmtError, require, some
 from vmt.data.augment import Augmentation
 from vmt.data.batches import Data, Draw
 from vmt.data.boxed import PICTURE, Boxed
-from vmt.data.formats.box_layouts import read_boxed, required_box_splits
+from vmt.data.formats.recognise import find_splits
 from vmt.data.samples import shapes
 from vmt.data.sources.boxes import TrainingBoxes, WholePictures
 from vmt.data.splits import Splits, with_validation
@@ -65,9 +65,9 @@ class DetectionSettings(Augmentation, Settings):
 def read_splits(config: DetectionSettings) -> Splits[Boxed]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: synthetic discs and squares")
-    found = required_box_splits(config.data or shapes())
+    found = find_splits(config.data or shapes(), Boxed, config.hints, config.val)
     require("train" in found, f"{config.data} has no training split")
-    val = read_boxed(config.val) if config.val else found.get("val")
+    val = found.get("val")
     if faults := found["train"].faults + (val.faults if val else []):
         log.warning(f"left out {len(faults):,} broken annotations, which `vmt check` lists: {some(faults, 2)}")
     splits = with_validation(

@@ -12,9 +12,9 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, require
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data, Draw
-from vmt.data.captioned import find_captioned, has_captions
-from vmt.data.formats.layouts import find_splits
-from vmt.data.formats.shards import noted_pictures, shards_in
+from vmt.data.formats.hints import Hints
+from vmt.data.formats.recognise import ANY_KIND, find_any
+from vmt.data.formats.shards import samples_in, shards_in
 from vmt.data.formats.split_names import to_evaluate
 from vmt.data.io.walk import walk
 from vmt.data.labelled import Labelled
@@ -77,16 +77,17 @@ def read_photos(config: DistillSettings, teacher: Model) -> Splits[Photos]:
         log.info("no --data, so training on the built-in sample: scikit-learn's digits")
     data = config.data or digits()
     try:
-        splits = labelled_splits(data, config.val, config.seed)
+        splits = labelled_splits(data, config.val, config.seed, config.hints)
         val = splits.val.matched_to(teacher.card.label_ids, teacher.card.labels, "the teacher")
         pair = Splits(Photos(splits.train.inputs), Photos(val.inputs, val), splits.held_out)
     except VmtError as error:
         if teacher.card.labels:
             log.info(f"using no labels, as {error}")
-        pair = with_validation(Photos(_paths(data)), Photos(_paths(config.val)) if config.val else None, config.seed)
+        given = Photos(_paths(config.val, config.hints)) if config.val else None
+        pair = with_validation(Photos(_paths(data, config.hints)), given, config.seed)
     if config.unlabelled:
         held = set(map(_resolved, pair.val.inputs))
-        extra = (path for path in _paths(config.unlabelled) if _resolved(path) not in held)
+        extra = (path for path in _paths(config.unlabelled, config.hints) if _resolved(path) not in held)
         pair = Splits(Photos(Strings(chain(pair.train.inputs, extra))), pair.val, pair.held_out)
     log.info(pair.summary())
     return pair
@@ -96,15 +97,15 @@ def _resolved(path: str) -> Path:
     return Path(path).resolve()
 
 
-def _paths(data: Path) -> Strings:
+def _paths(data: Path, hints: Hints) -> Strings:
     shards = shards_in(data)
     require(shards or data.exists(), f"{data} does not exist")
     if shards:
-        paths = Strings(path for path, _ in noted_pictures(shards, "label"))
+        paths = Strings(path for path, _ in samples_in(shards, hints))
     elif data.is_dir():
         paths = Strings(walk(data))
     else:
-        splits: dict[str, Any] = find_captioned(data) if has_captions(data) else find_splits(data)
+        splits = find_any(data, ANY_KIND, hints)
         paths = (splits.get("train") or to_evaluate(splits, data)).inputs
     require(len(paths), f"{data} holds no pictures")
     return paths

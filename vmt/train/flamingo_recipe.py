@@ -13,8 +13,9 @@ from filelock import FileLock
 from vmt.base.card import Generation, TextInput
 from vmt.base.console import log, track
 from vmt.base.errors import UnreadableFile, VmtError, require
-from vmt.base.files import replacing
+from vmt.base.files import checksum
 from vmt.base.hardware import pick_device
+from vmt.base.outputs import claimed, replacing
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned
@@ -106,18 +107,19 @@ def captioning_task(model: Flamingo, splits: Splits[Captioned], config: Captioni
 
 
 def _encode_once(tower: ImageModel, paths: Strings, config: Settings) -> Path:
-    """The tower's tokens for each picture, in a file of the run's folder that a resumed run finds again."""
+    """The tower's tokens for each picture, in a file of the run's folder that a resumed run uses if it is sound."""
     digest = hashlib.sha256(f"{fingerprint(tower)} {paths.digest()}".encode())
     for path in filter(os.path.isfile, paths):
         digest.update(f"{os.path.getsize(path)} {os.path.getmtime(path)}".encode())
     file = config.folder / "features" / f"{digest.hexdigest()[:16]}.npy"
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_suffix(".lock")):  # of several processes, one does it
-        if not file.exists():
+        seal = file.with_suffix(".crc")
+        if not (file.exists() and seal.exists() and seal.read_bytes() == b"%08x" % checksum(file)):
             fast, read = optimize(tower, device=pick_device(config.device)), 0
             shape = fast.tokens(torch.zeros(1, 3, *fast.processor.image.size, device=fast.device)).shape[1:]
             outcomes = map_pictures(fast.tokens, paths, fast.processor, fast.device, quick=True)
-            with replacing(file) as partial, partial.open("wb") as rows:
+            with replacing(file, claimed) as partial, partial.open("wb") as rows:
                 header = {"descr": "<f2", "fortran_order": False, "shape": (len(paths), *shape)}
                 np.lib.format.write_array_header_1_0(rows, header)
                 for _, row in track(outcomes, "encoding", "pictures", len(paths)):
@@ -127,4 +129,5 @@ def _encode_once(tower: ImageModel, paths: Strings, config: Settings) -> Path:
                     read += bool(row[0, 0].isfinite())
                     rows.write(row.half().contiguous().numpy().data)
                 require(read, "none of the pictures could be read")
+            seal.write_bytes(b"%08x" % checksum(file))
     return file

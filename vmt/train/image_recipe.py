@@ -62,7 +62,7 @@ class ClassifierSettings(PictureSettings):
 def read_splits(config: ClassifierSettings) -> Splits[Labelled]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: scikit-learn's 8 x 8 digits")
-    splits = labelled_splits(config.data or digits(), config.val, config.seed)
+    splits = labelled_splits(config.data or digits(), config.val, config.seed, config.hints)
     log.info(f"{len(splits.train.classes):,} classes; {splits.summary()}")
     return splits
 

@@ -36,9 +36,9 @@ def read_texts(config: LanguageSettings) -> tuple[str, str]:
     """Text to train and to validate on. Without --val, the last tenth is held out."""
     if config.data is None:
         log.info("no --data, so training on the built-in sample: Python's language reference")
-    text = read_running_text(config.data) if config.data else python_reference()
+    text = read_running_text(config.data, config.hints) if config.data else python_reference()
     cut = len(text) - min(len(text) // 10, 5_000_000)
-    train, val = (text, read_running_text(config.val)) if config.val else (text[:cut], text[cut:])
+    train, val = (text, read_running_text(config.val, config.hints)) if config.val else (text[:cut], text[cut:])
     log.info(f"{len(train):,} characters to train on, {len(val):,} to validate on")
     return train, val
 

@@ -3,16 +3,17 @@
 import json
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from vmt.base import world
 from vmt.base.errors import VmtError, check_format, require, some
-from vmt.base.files import read_json, remove_partial_files, write_csv, write_json
+from vmt.base.files import read_json
+from vmt.base.outputs import folder_lock, has_keys, is_replaceable, remove_partial_files, write_csv, write_json
 from vmt.data.batches import Data
 from vmt.train.resuming import STATE, read_state, write_state
 from vmt.train.settings import Settings
@@ -23,6 +24,7 @@ _FREE = {
     "out",
     "data",
     "val",
+    "hints",
     "workers",
     "device",
     "save_every",
@@ -59,7 +61,12 @@ class Run:
                 self.board.add_scalar(name, value, step)
 
     def history(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.metrics.read_text("utf-8").splitlines()]
+        """Without damaged lines, which are no reason to lose a run."""
+        lines = []
+        for line in self.metrics.read_bytes().splitlines():
+            with suppress(ValueError):
+                lines.append(json.loads(line))
+        return lines
 
     def save_state(self, state: dict[str, Any]) -> None:
         write_state(self.folder, state | {"logged": self.metrics.stat().st_size if self.writes else 0})
@@ -82,8 +89,7 @@ def open_run(settings: Settings, data: Data) -> Iterator[Run]:
     if world.rank():
         yield Run(folder, settings.tensorboard, settings.json)
         return
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
+    lock = folder_lock(folder)
     try:
         lock.acquire(timeout=8)  # a killed run's workers hold it until they notice
     except Timeout:
@@ -104,17 +110,22 @@ def stored_settings(folder: Path) -> dict[str, Any]:
     if not (record := folder / "run.json").exists():
         return {}
     stored = read_json(record)
-    check_format(record, stored.get("format"), FORMAT)
+    check_format(record, stored.get("format") if is_replaceable(record, has_keys("settings")) else None, FORMAT)
     return {"lora": 0, "ewc": 0.0, "distill": 0.0} | stored["settings"]  # a run of format 1 had none of these
 
 
 def _claim(folder: Path, settings: Settings, data: Data) -> None:
-    ours = json.loads(json.dumps(asdict(settings) | data.facts, default=str))
+    ours = json.loads(json.dumps(asdict(settings) | data.facts | data.picture_facts(), default=str))
     if theirs := stored_settings(folder):
         shared = sorted((ours.keys() & theirs.keys()) - _FREE)
-        differ = [f"{name} was {theirs[name]}, is {ours[name]}" for name in shared if ours[name] != theirs[name]]
-        if not differ:
+        changed = [name for name in shared if ours[name] != theirs[name]]
+        if not changed:
+            if ours.keys() - theirs.keys() - _FREE:  # what it did not record counts from now on
+                _record(folder, ours | theirs)
             return
+        differ = [f"{name} was {theirs[name]}, is {ours[name]}" for name in changed]
+        if all(name.endswith(" pictures") for name in changed):
+            differ = [f"its {' and '.join(changed)} have changed under the same names"]
         started = any((folder / name).exists() for name in ("best", "last", "resume.pt"))
         require(not started, f"{folder} holds another run ({some(differ, 12)}); choose another --out")
     else:
@@ -122,7 +133,11 @@ def _claim(folder: Path, settings: Settings, data: Data) -> None:
         require(not present, f"{folder} holds {some(present)} of something else; choose another --out")
     if data.held_out:
         write_csv(folder / "held-out.csv", ["input"], ([name] for name in data.held_out))
-    write_json(folder / "run.json", {"format": FORMAT, "settings": ours})
+    _record(folder, ours)
+
+
+def _record(folder: Path, settings: dict[str, Any]) -> None:
+    write_json(folder / "run.json", {"format": FORMAT, "settings": settings}, has_keys("format", "settings"))
 
 
 def _tensorboard(folder: Path) -> Any:

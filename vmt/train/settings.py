@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import tyro
 
 from vmt.base import world
 from vmt.base.errors import require
-from vmt.base.files import check_writable
 from vmt.base.hardware import pick_device
+from vmt.base.outputs import check_writable
+from vmt.data.formats.hints import NO_HINTS, Hints
 
 _ADAPTER_RATE = 20
 _LARGEST_SIDE = 4096
@@ -22,6 +23,8 @@ class Settings:
     """Training data. Without it, a small built-in sample is used."""
     val: Path | None = None
     """Validation data. By default the data's own or, if it has none, a seeded share of it."""
+    hints: Annotated[Hints, tyro.conf.OmitArgPrefixes] = NO_HINTS
+    """For data that could be read in more than one way."""
     out: Path | None = None
     """Folder for the run; by default one in runs/, named after the data and the model."""
     model: str = ""

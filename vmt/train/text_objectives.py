@@ -1,5 +1,6 @@
 """The objectives that predict tokens: translation, and causal and masked language modelling."""
 
+import json
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +13,8 @@ from torch import Tensor
 
 from vmt.base.card import Generation
 from vmt.base.console import log
-from vmt.base.files import write_json
+from vmt.base.files import read_json
+from vmt.base.outputs import write_report
 from vmt.data.batches import Batch, Source
 from vmt.data.formats.corpora import Parallel
 from vmt.infer.optimize import optimize
@@ -108,12 +110,16 @@ class Translation(TokenPrediction):
         found = {}
         for name, pairs in self.splits.items():
             texts = _translate(model, pairs, quick=False)
-            (out / f"{name}-translated.txt").write_text("".join(f"{text}\n" for text in texts), "utf-8")
+            write_report(out / f"{name}-translated.txt", "".join(f"{text}\n" for text in texts).encode())
             found[name] = {"lowercased": _bleu(texts, pairs, True), "cased": _bleu(texts, pairs, False)}
             for each in found[name].values():
                 log.info(f"{name}, by beam search: BLEU {each['score']:.2f} ({each['signature']})")
-        write_json(out / "bleu.json", found)
+        write_report(out / "bleu.json", (json.dumps(found, indent=1) + "\n").encode(), _is_bleu_report)
         return {f"{name}_beam_bleu": each["lowercased"]["score"] for name, each in found.items()}
+
+
+def _is_bleu_report(path: Path) -> bool:
+    return read_json(path)["val"].keys() == {"lowercased", "cased"}
 
 
 def _translate(model: Model, pairs: Parallel, quick: bool) -> list[str]:

@@ -1,6 +1,7 @@
 """The flags, data and defaults of translation."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,9 +11,9 @@ from vmt.base.card import Generation
 from vmt.base.console import log
 from vmt.base.errors import require
 from vmt.data.batches import Data
-from vmt.data.formats.corpora import Parallel, find_parallel, hold_out_texts
+from vmt.data.formats.corpora import Parallel, find_parallel
 from vmt.data.sources.texts import SentencePairs
-from vmt.data.splits import Splits
+from vmt.data.splits import Splits, hold_out_texts
 from vmt.data.text import Sequences
 from vmt.data.text_samples import number_pairs
 from vmt.models.encoder_decoder import EncoderDecoder
@@ -47,10 +48,11 @@ class Corpus(Splits[Parallel]):
 def read_corpus(config: TranslationSettings) -> Corpus:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: synthetic lists of numbers, English to German")
-    found = find_parallel(config.data, config.source, config.target) if config.data else {"train": number_pairs()}
+    read = partial(find_parallel, source=config.source, target=config.target, hints=config.hints)
+    found = read(config.data) if config.data else {"train": number_pairs()}
     require("train" in found, f"{config.data} has no train.{config.source}")
     if config.val:
-        given = find_parallel(config.val, config.source, config.target)
+        given = read(config.val)
         found["val"] = given.get("val") or next(iter(given.values()))
     train, held_out = found["train"], "val" not in found
     if held_out:

@@ -1,13 +1,15 @@
 """`vmt check`."""
 
 from pathlib import Path
-from typing import Any
 
 from vmt.apps.commands.common import print_json, print_table
 from vmt.base.console import printable
+from vmt.data.formats.hints import NO_HINTS, Hints
 
 
-def check(data: Path, /, val: Path | None = None, captions: bool = False, json: bool = False) -> int:
+def check(
+    data: Path, /, val: Path | None = None, captions: bool = False, json: bool = False, hints: Hints = NO_HINTS
+) -> int:
     """Report class counts, unreadable files, broken boxes, classes that a split lacks, and pictures that come twice.
 
     The exit status is 1 if anything is wrong.
@@ -17,21 +19,17 @@ def check(data: Path, /, val: Path | None = None, captions: bool = False, json: 
         val: What a recipe's --val takes.
         captions: Of a table that has both labels and captions, check the captions' rows.
         json: Print JSON lines, not a table.
+        hints: For data that could be read in more than one way.
     """
     from vmt.apps.checking import box_findings, class_findings, picture_findings
-    from vmt.data.captioned import find_captioned, has_captions, read_captioned
-    from vmt.data.formats.box_layouts import box_splits, read_boxed
-    from vmt.data.formats.layouts import find_splits, read_labelled
+    from vmt.data.boxed import Boxed
+    from vmt.data.captioned import Captioned
+    from vmt.data.formats.recognise import ANY_KIND, find_any
 
-    splits: dict[str, Any]
-    if splits := box_splits(data):
-        splits |= {"val": read_boxed(val)} if val else {}
-        findings = [*class_findings(splits), *box_findings(splits)]
-    elif captions or has_captions(data):
-        splits, findings = find_captioned(data) | ({"val": read_captioned(val)} if val else {}), []
-    else:
-        splits = find_splits(data) | ({"val": read_labelled(val)} if val else {})
-        findings = list(class_findings(splits))
+    splits = find_any(data, [Captioned] if captions else ANY_KIND, hints, val)
+    kind = type(next(iter(splits.values())))
+    findings = [] if kind is Captioned else list(class_findings(splits))
+    findings += box_findings(splits) if kind is Boxed else ()
     findings += picture_findings(splits)
     problems = [finding for finding in findings if finding["kind"] != "class"]
     if json:

@@ -11,7 +11,8 @@ from typing import Any, Literal, TypeVar
 
 from vmt.base.console import log, printable, track
 from vmt.base.errors import require, some
-from vmt.base.files import check_writable
+from vmt.base.outputs import check_replaceable
+from vmt.base.plots import is_figure
 
 T = TypeVar("T")
 
@@ -73,16 +74,19 @@ def print_results(
 
 def check_figure(path: Path, flag: str) -> None:
     require(path.suffix.lower() in (".png", ".jpg", ".svg", ".pdf"), f"{flag} must end in .png, .jpg, .svg or .pdf")
-    check_writable(path.parent)
+    check_replaceable(path, is_figure)
 
 
-def with_lines(arguments: list[str], file: Path | None) -> list[str]:
+def with_lines(arguments: list[str], file: Path | None, encoding: str) -> list[str]:
     """The arguments, then the lines of a file or, for -, of standard input."""
-    from vmt.data.io.text import read_lines
+    from vmt.data.io.text import decode, read_lines, split_lines
 
     if file is None:
         return arguments
-    return [*arguments, *([line.rstrip("\r\n") for line in sys.stdin] if str(file) == "-" else read_lines(file))]
+    if str(file) != "-":
+        return [*arguments, *read_lines(file, encoding)]
+    lines = split_lines(decode(sys.stdin.buffer, "standard input", encoding))
+    return [*arguments, *(line.rstrip("\r\n") for line in lines)]
 
 
 def listed_paths(lines: list[str]) -> list[str]:

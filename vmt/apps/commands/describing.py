@@ -1,12 +1,14 @@
 """`vmt detect` and `vmt caption`."""
 
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmt.apps.commands.common import ModelFlags, pictures_in, print_results, with_progress
-from vmt.base.errors import require
-from vmt.base.files import check_writable, replacing
+from vmt.base.errors import UnreadableFile, require
+from vmt.base.outputs import check_writable, replacing
 
 if TYPE_CHECKING:
     from vmt.apps.detector import Detection
@@ -43,14 +45,21 @@ def _drawing(results: Iterator["Detection"], folder: Path) -> Iterator["Detectio
 
     taken: dict[str, int] = {}
     for result in results:
-        stem, suffix = Path(result.path).stem, ".boxes.jpg"
+        stem = Path(result.path).stem
         if stem.endswith(".boxes") and Path(result.path).parent.resolve() == folder.resolve():
             continue  # one of our own drawings
         if not result.error:
-            while (path := folder / f"{stem}{f'-{taken[stem]}' if stem in taken else ''}{suffix}").exists():
+            try:
+                drawing = draw(result.path, result.objects)
+            except UnreadableFile as error:  # it is read whole this time
+                yield replace(result, objects=[], error=str(error))
+                continue
+            while os.path.lexists(
+                path := folder / f"{stem[:200]}{f'-{taken[stem]}' if stem in taken else ''}.boxes.jpg"
+            ):
                 taken[stem] = taken.get(stem, 1) + 1
             with replacing(path) as partial:
-                draw(result.path, result.objects).save(partial, quality=90)
+                drawing.save(partial, quality=90)
         yield result
 
 

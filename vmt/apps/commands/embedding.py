@@ -1,5 +1,6 @@
 """`vmt embed`."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from vmt.apps.commands.common import (
 from vmt.base import world
 from vmt.base.console import log
 from vmt.base.errors import UnreadableFile, require
-from vmt.base.files import check_writable, replacing
+from vmt.base.outputs import check_replaceable, free_name, replacing
 from vmt.base.threads import chunks
 
 if TYPE_CHECKING:
@@ -24,7 +25,13 @@ if TYPE_CHECKING:
 
 
 def embed(
-    inputs: list[str], /, flags: ModelFlags, out: Path | None = None, input: Path | None = None, text: bool = False
+    inputs: list[str],
+    /,
+    flags: ModelFlags,
+    out: Path | None = None,
+    input: Path | None = None,
+    text: bool = False,
+    encoding: str = "utf-8",
 ) -> int:
     """Turn pictures, or text, into vectors of unit length. The default model is SigLIP B/16.
 
@@ -35,12 +42,13 @@ def embed(
         out: An .npz file for the arrays `vectors` and, of pictures, `paths`. Without it, --json prints the vectors.
         input: A file with more inputs, one on each line; - is standard input.
         text: The inputs are texts, for a model that takes both.
+        encoding: That of --input, if it has no byte-order mark.
     """
     require(out or flags.json, "say where the vectors go: --out FILE.npz, or --json")
     if out:
         require(out.suffix == ".npz", f"--out must end in .npz, not {out}")
-        check_writable(out.parent)
-    inputs = with_lines(inputs, input)
+        check_replaceable(out, _is_vectors)
+    inputs = with_lines(inputs, input, encoding)
     require(inputs, "name at least one picture, folder or text")
     import numpy as np
 
@@ -56,10 +64,10 @@ def embed(
         found = embedder.stream(world.my_turns(pictures_in(inputs)))
     # A row that is sent to another process must not take its whole batch along.
     outcomes = world.in_turn((name, row if isinstance(row, UnreadableFile) else row.numpy()) for name, row in found)
-    names, values, failed = [], bytearray(), 0
+    names, values, failed = [], bytearray(), []
     for name, row in outcomes if text else with_progress(outcomes, inputs, "embedding", printing=not out):
         if isinstance(row, UnreadableFile):
-            failed += 1
+            failed.append(name)
             log.error(str(row))
             if flags.json:
                 print_json({"path": name, "error": str(row)})
@@ -69,9 +77,37 @@ def embed(
         else:
             print_json({"input" if text else "path": name, "embedding": row.tolist()})
     if out and world.rank() == 0:
-        with replacing(out) as partial:
-            arrays: dict[str, Any] = {} if text else {"paths": np.array(names, str)}
-            np.savez(partial, **arrays, vectors=np.frombuffer(values, np.float32).reshape(-1, embedder.width))
-        written = {"out": str(out), "count": len(names), "width": embedder.width, "failed": failed}
+        arrays: dict[str, Any] = {} if text else {"paths": np.array(names, str)}
+        arrays["vectors"] = np.frombuffer(values, np.float32).reshape(-1, embedder.width)
+        place = _write(out, arrays, failed)
+        written = {"out": place and str(place), "count": len(names), "width": embedder.width, "failed": len(failed)}
         print_json(written) if flags.json else print_table(list(written), [list(written.values())])
-    return int(failed > 0)
+    return int(bool(failed))
+
+
+def _write(out: Path, arrays: dict[str, Any], failed: list[str]) -> Path | None:
+    """Earlier vectors stay if a path that failed is one of theirs, or is mistyped and so may stand for many."""
+    import numpy as np
+
+    if not len(arrays["vectors"]):
+        log.error(f"nothing was embedded, so {out} is not written")
+        return None
+    if failed and out.exists():
+        with np.load(out) as earlier:
+            had = set(map(os.path.abspath, earlier.get("paths", ())))
+        if any(os.path.abspath(path) in had or not os.path.exists(path) for path in failed):
+            kept, out = out, free_name(out)
+            log.warning(f"{kept} stays, as it may have vectors for the paths that failed; the new ones are in {out}")
+    with replacing(out, _is_vectors) as partial:
+        np.savez(partial, **arrays)
+    return out
+
+
+def _is_vectors(path: Path) -> bool:
+    """Whether it has what this command writes and nothing else: fp32 rows of unit length, and perhaps their paths."""
+    import numpy as np
+
+    with np.load(path) as arrays:
+        vectors = arrays["vectors"]
+        names = arrays.files in (["vectors"], ["paths", "vectors"])
+    return names and vectors.dtype == np.float32 and np.allclose(np.linalg.norm(vectors[:1000], axis=1), 1, atol=0.02)

@@ -8,6 +8,7 @@ from vmt.apps.commands.common import (
     print_json,
     print_table,
 )
+from vmt.data.formats.hints import NO_HINTS, Hints
 
 
 def evaluate(
@@ -17,6 +18,7 @@ def evaluate(
     labels: str | None = None,
     templates: list[str] | None = None,
     captions: bool = False,
+    hints: Hints = NO_HINTS,
 ) -> int:
     """Score a model: accuracy (zero-shot, if it has a text tower), recall or BLEU on captions, or mAP on boxes.
 
@@ -25,10 +27,11 @@ def evaluate(
         labels: For zero-shot: `imagenet` or a file of labels. By default, the data's own class names.
         templates: For zero-shot: prompts with {} for the label, or the sets `simple` and `imagenet`.
         captions: Of a table that has both labels and captions, use the captions.
+        hints: For data that could be read in more than one way.
     """
     from vmt.apps import evaluation
 
-    found = evaluation.evaluate(data, flags.model, flags.mode, flags.device, labels, templates, captions)
+    found = evaluation.evaluate(data, flags.model, flags.mode, flags.device, labels, templates, captions, hints)
     if flags.json:
         print_json(found.scores)
     else:

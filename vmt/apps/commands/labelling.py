@@ -14,21 +14,24 @@ from vmt.apps.commands.common import (
 )
 from vmt.base.console import log
 from vmt.base.errors import require
-from vmt.base.files import check_writable
+from vmt.data.formats.hints import NO_HINTS, Hints
 
 if TYPE_CHECKING:
     from vmt.apps.classifier import Result
 
 
-def classify(inputs: list[str], /, flags: ModelFlags, top: int = 5, input: Path | None = None) -> int:
+def classify(
+    inputs: list[str], /, flags: ModelFlags, top: int = 5, input: Path | None = None, encoding: str = "utf-8"
+) -> int:
     """Label pictures, or text. The default model is a ViT-S/16 that knows ImageNet's 1,000 classes.
 
     Args:
         inputs: Pictures and folders of them; or, for a model of text, texts.
         top: Labels for each.
         input: A file with more inputs, one on each line; - is standard input.
+        encoding: That of --input, if it has no byte-order mark.
     """
-    inputs = with_lines(inputs, input)
+    inputs = with_lines(inputs, input, encoding)
     require(inputs, "name at least one picture, folder or text")
     from vmt.apps.classifier import DEFAULT_MODEL, Classifier
 
@@ -51,6 +54,7 @@ def zero_shot(
     threshold: float | None = None,
     examples: Path | None = None,
     save: Path | None = None,
+    hints: Hints = NO_HINTS,
 ) -> int:
     """Label pictures with any words. The default model is SigLIP B/16.
 
@@ -64,14 +68,18 @@ def zero_shot(
         threshold: How well a label must fit, from 0 to 1, in place of the measured default.
         examples: Class folders with a few pictures of each label, to sharpen them.
         save: Write a plain classifier's folder, for `vmt classify --model`.
+        hints: For a file of labels, or a table of examples, that could be read in more than one way.
     """
     pictures = pictures_in(paths) if paths or not save else None
     if save:
-        check_writable(save)
+        from vmt.hub.folder import check_folder
+
+        check_folder(save)
+        require(not flags.model or save.resolve() != Path(flags.model).resolve(), f"--save would overwrite {save}")
     if len(labels) == 1 and "," in labels[0] and not Path(labels[0]).is_file():
         log.warning(f"{labels[0]!r} counts as one label; spaces, not commas, part several")
     from vmt.apps.embedder import DEFAULT_MODEL
-    from vmt.apps.zero_shot import ZeroShotClassifier
+    from vmt.apps.zero_shot import ZeroShotClassifier, read_examples
 
     named = len(labels) == 1 and (labels[0] == "imagenet" or labels[0].endswith(".txt") or Path(labels[0]).is_file())
     classifier = ZeroShotClassifier(
@@ -83,7 +91,8 @@ def zero_shot(
         multi_label=multi_label,
         allow_none=allow_none,
         threshold=threshold,
-        examples=examples,
+        examples=examples and read_examples(examples, hints),
+        encoding=hints.encoding,
     )
     if save:
         classifier.save(save)

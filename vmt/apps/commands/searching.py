@@ -46,6 +46,7 @@ def search(
     paths: bool = False,
     print0: bool = False,
     sheet: Path | None = None,
+    encoding: str = "utf-8",
 ) -> None:
     """Find photos by text, by a picture, or by a mix.
 
@@ -64,18 +65,17 @@ def search(
         paths: Print only paths, one on each line.
         print0: Print only paths, each ended by a zero byte, for `xargs -0`.
         sheet: Also draw the photos in this .png, .jpg, .svg or .pdf file.
+        encoding: That of --captions, if it has no byte-order mark.
     """
     from vmt.apps.search.index import DUPLICATE_COSINE, MINUS_WEIGHT, Index
 
     opened, words = Index(index, flags.model, flags.mode, flags.device), " ".join(text)
     if sheet:
         check_figure(sheet, "--sheet")
-        inside = [root for root in opened.store.fact("roots") if sheet.resolve().is_relative_to(root)]
-        require(not (inside and sheet.exists()), f"--sheet would overwrite {sheet}, in the photo folder")
     if captions:
         if image is None:
             raise VmtError("--captions needs --image")
-        return _print_captions(opened.rank_captions(image, _lines(captions), top), flags.json)
+        return _print_captions(opened.rank_captions(image, _lines(captions, encoding), top), flags.json)
     if duplicates:
         require(not (words or image or plus or minus), "--duplicates takes no query")
         groups = opened.duplicates(DUPLICATE_COSINE if threshold is None else threshold, within)
@@ -103,10 +103,10 @@ def _with_weights(terms: tuple[str, ...], default: float) -> dict[str, float]:
     return dict((match[1], float(match[2])) if match else (term, default) for term, match in matches)
 
 
-def _lines(path: Path) -> list[str]:
+def _lines(path: Path, encoding: str) -> list[str]:
     from vmt.data.io.text import read_lines
 
-    return [line.strip() for line in read_lines(path) if line.strip()]
+    return [line.strip() for line in read_lines(path, encoding) if line.strip()]
 
 
 def _print_captions(ranked: list[tuple[str, float]], json: bool) -> None:

@@ -22,6 +22,7 @@ def generate(
     top_p: float | None = None,
     seed: int | None = None,
     stream: bool = False,
+    encoding: str = "utf-8",
 ) -> int:
     """Write an answer or a continuation for each text. The default model is FLAN-T5-small.
 
@@ -36,8 +37,9 @@ def generate(
         top_p: Sample among the likeliest tokens that hold this share.
         seed: Sample, repeatably.
         stream: Print each text as it is written.
+        encoding: That of --input, if it has no byte-order mark.
     """
-    inputs = with_lines(texts, input)
+    inputs = with_lines(texts, input, encoding)
     require(inputs, "give a text, or --input FILE")
     require(not (stream and flags.json), "--stream cannot go with --json")
     from vmt.apps.generator import DEFAULT_MODEL, Generator

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from vmt.apps.search.store import Store
-from vmt.base.console import track
-from vmt.base.files import replacing
+from vmt.base.console import log, track
+from vmt.base.files import checksum
+from vmt.base.outputs import claimed, replacing
 
 EXACT_UP_TO = 50_000
 _MOST_UNCODED = 10_000
@@ -30,7 +31,8 @@ def refresh_codes(store: Store) -> None:
     if count <= EXACT_UP_TO:
         path.unlink(missing_ok=True)
         return
-    if path.exists() and (coded := store.fact("coded")):
+    if are_sound(store):
+        coded = store.fact("coded")
         new = store.value("SELECT count(*) FROM vectors WHERE id > ?", coded["last"])
         if new <= _MOST_UNCODED and count - new >= 0.8 * coded["count"]:
             return
@@ -43,21 +45,26 @@ def refresh_codes(store: Store) -> None:
     codes.train(sample(store, _TRAINING_VECTORS))
     for ids, vectors in track(store.vectors_after(0, 32768), "compressing", "blocks", math.ceil(count / 32768)):
         codes.add_with_ids(vectors.astype(np.float32), ids)
-    with replacing(path) as partial:
+    with replacing(path, claimed) as partial:
         faiss.serialize_index(codes).tofile(partial)
-    store.set_fact("coded", {"last": int(ids[-1]), "count": count})
+    store.set_fact("coded", {"last": int(ids[-1]), "count": count, "checksum": checksum(path)})
+
+
+def are_sound(store: Store) -> bool:
+    """Whether the file is the one that the index recorded."""
+    path = codes_path(store)
+    return path.is_file() and checksum(path) == (store.fact("coded") or {}).get("checksum")
 
 
 def read_codes(store: Store) -> tuple[Any, int]:
-    """The codes, and the last vector id that they cover. (None, 0) if there are none that can be used."""
-    if not codes_path(store).exists():
+    """The codes, and the last vector id that they cover. (None, 0) if there are none that can be trusted."""
+    if not are_sound(store):
+        if codes_path(store).exists():
+            log.warning(f"{codes_path(store)} cannot be verified, so searching is slower until `vmt index` remakes it")
         return None, 0
     import faiss
 
-    try:
-        codes: Any = faiss.read_index(str(codes_path(store)))
-    except RuntimeError:
-        return None, 0
+    codes: Any = faiss.read_index(str(codes_path(store)))
     return codes, codes.id_map.at(codes.ntotal - 1)
 
 

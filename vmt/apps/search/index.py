@@ -4,20 +4,22 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from vmt.apps.search.codes import refresh_codes, sample
 from vmt.apps.search.store import FILE, Store, below
 from vmt.apps.search.update import Changes, Update
 from vmt.base.console import log
-from vmt.base.errors import UnreadableFile, VmtError, require
-from vmt.base.files import PathLike, check_writable, remove_partial_files
+from vmt.base.errors import UnreadableFile, VmtError, require, some
+from vmt.base.files import PathLike
+from vmt.base.outputs import check_writable, folder_lock, remove_partial_files
 
 if TYPE_CHECKING:
     from vmt.apps.embedder import Embedder
@@ -40,6 +42,13 @@ class Hit:
     id: int
 
 
+@dataclass(frozen=True)
+class Vector:
+    """A picture's embedding, to search by in place of the picture."""
+
+    values: np.ndarray
+
+
 class Index:
     """An existing index knows its model, and refuses other weights. A new one is made by its first `update`."""
 
@@ -50,6 +59,10 @@ class Index:
         self._model, self._mode, self._device = model, mode, device
         if self.exists and not self._is_recorded_model():
             _ = self.embedder  # refuse other weights now, not when a photo changes
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy opens the folder and loads the model for itself."""
+        return {name: value for name, value in vars(self).items() if name not in ("store", "embedder", "_nearest")}
 
     def _is_recorded_model(self) -> bool:
         named = isinstance(self._model, str | os.PathLike)
@@ -92,6 +105,19 @@ class Index:
             embedder.runner.fingerprint == self.store.fact("fingerprint"),
             f"{self.folder} was made with {name}, and {other}; give the same weights, or make a new index",
         )
+        ours, recorded = _behaviour(embedder.runner.model), self._recorded_behaviour()
+        differ = [
+            f"{key} was {value}, is {ours[key]}" for key, value in recorded.items() if ours.get(key, value) != value
+        ]
+        require(not differ, f"{self.folder} was made with these weights in another architecture ({some(differ)})")
+
+    def _recorded_behaviour(self) -> dict[str, Any]:
+        """An index that has not noted it yet goes by its model's files, if they are still there."""
+        if (noted := self.store.fact("behaviour")) or self._is_recorded_model():
+            return noted or {}
+        with suppress(VmtError):
+            return _behaviour(Index(self.folder, None, "exact", "cpu").embedder.runner.model)
+        return {}
 
     def update(self, *folders: PathLike, prune: bool = False) -> Changes:
         """Add, move and remove photos to match these folders; by default, all that were ever given.
@@ -118,11 +144,12 @@ class Index:
                 update.remove(prune)
             self.store.run("DELETE FROM vectors WHERE id IN (SELECT id FROM vectors EXCEPT SELECT vector FROM photos)")
             refresh_codes(self.store)
+            if "embedder" in vars(self) and not self.store.fact("behaviour"):
+                self.store.set_fact("behaviour", _behaviour(self.embedder.runner.model))
         return changes
 
     def _lock(self) -> Any:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock")
+        lock = folder_lock(self.folder)
         try:
             return lock.acquire(timeout=0)
         except Timeout:
@@ -145,16 +172,15 @@ class Index:
             from vmt.hub.saving import save
 
             save(runner.model, self.folder / _OWN_MODEL)
-        Store.create(
-            self.folder, place | {"fingerprint": runner.fingerprint, "width": self.embedder.width, "roots": []}
-        )
+        about = {"fingerprint": runner.fingerprint, "behaviour": _behaviour(runner.model), "width": self.embedder.width}
+        Store.create(self.folder, place | about | {"roots": []})
 
     def search(
         self,
         text: Terms | None = None,
         top: int = 10,
         *,
-        image: "Picture | np.ndarray | None" = None,
+        image: "Picture | Vector | None" = None,
         image_weight: float = 1.0,
         minus: Terms = (),
         within: PathLike | None = None,
@@ -169,7 +195,7 @@ class Index:
         vectors = list(self.embedder.texts([term for term, _ in terms]).numpy()) if terms else []
         weights = [weight for _, weight in terms]
         if image is not None:
-            vectors.append(image if isinstance(image, np.ndarray) else self.vector_of(image))
+            vectors.append(image.values if isinstance(image, Vector) else self.vector_of(image))
             weights.append(image_weight)
         require(all(map(math.isfinite, weights)) and any(weights), "weights must be finite, and not all zero")
         stacked, scaled = np.stack(vectors), np.array(weights, np.float32)
@@ -250,6 +276,12 @@ class Index:
     def _photos_of(self, vector: int, score: float, span: tuple[bytes, bytes], most: int = -1) -> list[Hit]:
         wanted = "SELECT path, id FROM photos WHERE vector = ? AND +path >= ? AND +path < ? ORDER BY +path LIMIT ?"
         return [Hit(os.fsdecode(path), score, number) for path, number in self.store.run(wanted, vector, *span, most)]
+
+
+def _behaviour(model: "Model") -> dict[str, Any]:
+    from vmt.hub.identity import behaviour
+
+    return behaviour(model)
 
 
 def _name_of(model: "PathLike | Model") -> str:

@@ -1,6 +1,7 @@
 """The stored vectors that are nearest to a query."""
 
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 
 from vmt.apps.search import codes as compressed
 from vmt.apps.search.store import Store
+from vmt.base.console import log
+from vmt.base.errors import VmtError
 
 _SHORTLIST = 1500
 
@@ -34,8 +37,8 @@ class Nearest:
             else:
                 share = 1 if among is None else min(1, len(among) / codes.ntotal)
                 shortlist = codes.search(query[None], min(int((_SHORTLIST + 4 * count) / share), codes.ntotal))[1][0]
-            more_ids, more = self.store.vectors(np.setdiff1d(shortlist, ids).tolist())
-            ids, scores = (np.concatenate((ids, more_ids)), np.concatenate((scores, (widened(more) @ wanted).numpy())))
+            more_ids, more = self._sound(*self.store.vectors(np.setdiff1d(shortlist, ids).tolist()))
+            ids, scores = np.concatenate((ids, more_ids)), np.concatenate((scores, (more @ wanted).numpy()))
         if among is not None:
             inside = np.isin(ids, among)
             ids, scores = ids[inside], scores[inside]
@@ -52,7 +55,20 @@ class Nearest:
                 self._ids, self._vectors = np.empty(0, int), torch.empty(0, self.store.fact("width"))
                 self._coded = coded
             if blocks := list(self.store.vectors_after(self._last)):
-                self._ids = np.concatenate([self._ids, *(ids for ids, _ in blocks)])
-                self._vectors = torch.cat([self._vectors, *(widened(vectors) for _, vectors in blocks)])
-                self._last = int(self._ids[-1])
+                self._last, sound = int(blocks[-1][0][-1]), [self._sound(*block) for block in blocks]
+                self._ids = np.concatenate([self._ids, *(ids for ids, _ in sound)])
+                self._vectors = torch.cat([self._vectors, *(vectors for _, vectors in sound)])
             return self._codes, self._ids, self._vectors
+
+    def _sound(self, ids: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, torch.Tensor]:
+        """SQLite has no checksums, but a vector that is no longer of unit length was damaged."""
+        vectors = widened(stored)
+        sound = ((vectors.norm(dim=1) - 1).abs() < 0.01).numpy()
+        if sound.all():
+            return ids, vectors
+        log.warning(
+            f"{(~sound).sum():,} photos' vectors are damaged, and left out until `vmt index` encodes them again"
+        )
+        with suppress(VmtError):  # a read-only index can still be searched
+            self.store.forget_vectors(ids[~sound].tolist())
+        return ids[sound], vectors[sound]

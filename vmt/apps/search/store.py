@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vmt.base.errors import VmtError, check_format
-from vmt.base.files import replacing
+from vmt.base.outputs import replacing
 
 FORMAT = 1
 FILE = "index.sqlite"
@@ -117,6 +117,12 @@ class Store:
     def add_vector(self, digest: bytes, vector: np.ndarray) -> int:
         add = "INSERT INTO vectors (digest, vector) VALUES (?, ?) RETURNING id"
         return self.vector_id(digest) or self.value(add, digest, vector.astype("<f2").tobytes())
+
+    def forget_vectors(self, ids: list[int]) -> None:
+        """Their photos then look changed, so that the next update encodes them."""
+        among = "IN (SELECT value FROM json_each(?))"
+        self.run(f"UPDATE photos SET vector = NULL, size = -1 WHERE vector {among}", json.dumps(ids))
+        self.run(f"DELETE FROM vectors WHERE id {among}", json.dumps(ids))
 
     def vector_count(self) -> int:
         return self.value("SELECT count(*) FROM vectors")

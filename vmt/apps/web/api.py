@@ -16,7 +16,7 @@ from PIL import Image
 from vmt.apps.attention_maps import overlay
 from vmt.apps.classifier import best_labels
 from vmt.apps.prompts import read_labels
-from vmt.apps.search.index import Hit, Index
+from vmt.apps.search.index import Hit, Index, Vector
 from vmt.apps.web.thumbnails import VIEW_SIDE, Thumbnails, as_jpeg, render
 from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import printable
@@ -66,7 +66,7 @@ def routes(index: Index) -> APIRouter:
         except UnreadableFile as error:
             raise VmtError(f"the picture cannot be read: {error.cause}") from None
 
-    def found(text: str, minus: str, image: Image.Image | np.ndarray | None, within: str, top: int) -> dict[str, Any]:
+    def found(text: str, minus: str, image: Image.Image | Vector | None, within: str, top: int) -> dict[str, Any]:
         with model_lock:
             hits = index.search(text, top, image=image, minus=minus.split(","), within=within or None)
         return {"hits": list(map(_described, hits))}
@@ -90,7 +90,7 @@ def routes(index: Index) -> APIRouter:
     @router.get("/search")
     def search(q: Text = "", minus: Text = "", like: Number = None, within: Text = "", top: Top = 60) -> dict[str, Any]:
         """Photos for text, for the indexed photo `like`, or both. Commas part the terms of `minus`."""
-        vector = None if like is None else store.vectors([photo(like)[1]])[1][0].astype(np.float32)
+        vector = None if like is None else Vector(store.vectors([photo(like)[1]])[1][0].astype(np.float32))
         return found(q, minus, vector, within, top)
 
     @router.post("/search")

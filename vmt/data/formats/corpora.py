@@ -1,27 +1,26 @@
 """Text on disk: parallel files, running text, and tables of text and label."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from vmt.base.console import log
 from vmt.base.errors import require, some
-from vmt.data.formats.headers import LABEL_HEADERS, SPLIT_HEADERS
-from vmt.data.formats.split_names import SPLITS, by_split, rows_by_split, to_evaluate
-from vmt.data.io.tables import Table, tables_in
-from vmt.data.io.text import open_text, read_lines
-from vmt.data.io.walk import is_litter
+from vmt.data.formats.hints import NO_HINTS, Hints
+from vmt.data.formats.split_names import SPLITS, folders_by_split, to_evaluate
+from vmt.data.formats.tables.columns import TEXT, Columns, open_tables
+from vmt.data.formats.tables.finding import tables_in
+from vmt.data.formats.tables.reading import of_texts, open_sheets, read_sheets
+from vmt.data.io.tables import JSON_SUFFIXES
+from vmt.data.io.text import read_lines, read_text
+from vmt.data.io.walk import files_below, files_in, subfolders
 from vmt.data.labelled import Labelled
-from vmt.data.splits import Splits, stratified_share
 from vmt.data.strings import Strings
 
-T = TypeVar("T")
-
-TEXT_HEADERS = ("text", "sentence", "review", "content", "message", "comment", "body", "description", "title")
+_RECORDS = (*JSON_SUFFIXES[:2], ".parquet")
 
 
 @dataclass(frozen=True)
@@ -43,23 +42,28 @@ class Parallel:
         return f"{self.sources.digest()}-{self.targets.digest()}"
 
 
-def find_parallel(data: Path, source: str, target: str) -> dict[str, Parallel]:
+def find_parallel(data: Path, source: str, target: str, hints: Hints = NO_HINTS) -> dict[str, Parallel]:
     """By split, from a folder of files such as train.en and train.de; or one pair, named by either file."""
     if not data.is_dir():
         stem = str(data).removesuffix(f".{source}").removesuffix(f".{target}")
-        return {"train": read_parallel(Path(f"{stem}.{source}"), Path(f"{stem}.{target}"))}
-    files = sorted(path for path in data.iterdir() if path.suffix == f".{source}" and not is_litter(path.name))
-    # By the first word, as corpora come with names such as train.lc.tok.en.
-    named = {SPLITS[name]: path for path in files if (name := path.name.lower().partition(".")[0]) in SPLITS}
+        return {"train": read_parallel(Path(f"{stem}.{source}"), Path(f"{stem}.{target}"), hints.encoding)}
+    files = [path for path in files_in(data, f".{source.lower()}") if path.suffix == f".{source}"]
+    named: dict[str, Path] = {}
+    for path in files:  # by the first word, as corpora come with names such as train.lc.tok.en
+        if split := SPLITS.get(path.name.lower().partition(".")[0]):
+            require(split not in named, f"{named.get(split)} and {path} could each be the {split} split; name one")
+            named[split] = path
     require(named or len(files) == 1, f"{data} needs train.{source} and train.{target}; check --source and --target")
+    if named and (others := [path.name for path in files if path not in named.values()]):
+        log.warning(f"{data}: left out {some(others)}, whose names do not begin with train, val or test")
     return {
-        name: read_parallel(path, path.with_suffix(f".{target}"))
+        name: read_parallel(path, path.with_suffix(f".{target}"), hints.encoding)
         for name, path in (named or {"train": files[0]}).items()
     }
 
 
-def read_parallel(source: Path, target: Path) -> Parallel:
-    sources, targets = ([line.strip() for line in read_lines(path)] for path in (source, target))
+def read_parallel(source: Path, target: Path, encoding: str) -> Parallel:
+    sources, targets = ([line.strip() for line in read_lines(path, encoding)] for path in (source, target))
     for longer, shorter in ((sources, targets), (targets, sources)):
         while len(longer) > len(shorter) and not longer[-1]:  # blank lines at the end shift nothing
             longer.pop()
@@ -71,71 +75,51 @@ def read_parallel(source: Path, target: Path) -> Parallel:
     return Parallel(Strings(sources[index] for index in whole), Strings(targets[index] for index in whole))
 
 
-def read_running_text(data: Path) -> str:
-    """A file's text, or that of all the .txt and .md files in a folder, with LF for every line end."""
-    found = sorted(data.rglob("*")) if data.is_dir() else []
-    files = [
-        path
-        for path in found
-        if path.suffix.lower() in (".txt", ".md") and not any(map(is_litter, path.relative_to(data).parts))
-    ]
-    texts = []
-    for path in files if data.is_dir() else [data]:
-        with open_text(path) as file:
-            texts.append(file.read().replace("\r\n", "\n").replace("\r", "\n"))
+def read_running_text(data: Path, hints: Hints = NO_HINTS) -> str:
+    """A file's text, or that of a folder's .txt and .md files, with LF for every line end.
+
+    Of JSON Lines and Parquet, it is the column of text. A folder's are read if it has no plain text.
+    """
+    files = [data]
+    if data.is_dir():
+        below = sorted(map(Path, files_below(data)))
+        plain = [path for path in below if path.suffix.lower() in (".txt", ".md")]
+        records = [path for path in below if path.suffix.lower() in _RECORDS and hints.format != "text"]
+        files = records if records and all(path.stem.lower() in ("readme", "license") for path in plain) else plain
+        if left_out := [path.name for path in records if path not in files]:
+            log.warning(f"{data}: using its .txt and .md files, and not {some(left_out)}")
+    texts = [text.replace("\r\n", "\n").replace("\r", "\n") for path in files for text in _texts(path, hints)]
     require(any(map(str.strip, texts)), f"{data} has no text")
     return "\n\n".join(texts)
 
 
-def find_labelled_texts(data: Path) -> dict[str, Labelled]:
-    """By split, from one table, or a folder of tables such as train.tsv and dev.tsv."""
+def _texts(path: Path, hints: Hints) -> list[str]:
+    tabular = path.suffix.lower() in _RECORDS or hints.format == "table" or "text" in hints.roles
+    if not tabular or hints.format == "text":
+        return [read_text(path, hints.encoding)]
+    columns = Columns(open_tables([path], hints)[0], hints)
+    if not (found := columns.by_header(TEXT) or columns.by_likeness(TEXT) or columns.last_one()):
+        raise columns.missing(TEXT)
+    return list(filter(None, columns.table.columns[found[0]]))
 
-    def rows(path: Path) -> dict[str, Iterable[tuple[int, dict[str, str]]]]:
-        wanted = {"text": TEXT_HEADERS, "label": (*LABEL_HEADERS, "sentiment")}
-        return rows_by_split(Table(path, wanted, {"split": SPLIT_HEADERS}))
 
-    def without_test(splits: dict[str, T]) -> dict[str, T]:  # it is often published without labels
-        return {name: each for name, each in splits.items() if name != "test"} or splits
-
+def find_labelled_texts(data: Path, hints: Hints = NO_HINTS) -> dict[str, Labelled]:
+    """By split, from one table, or from a folder with tables such as train.tsv and dev.tsv."""
+    require(data.exists(), f"{data} does not exist")
+    understand = partial(of_texts, hints=hints)
     if not data.is_dir():
-        return {name: _labelled_texts(each, data) for name, each in without_test(rows(data)).items()}
-    named = without_test(by_split(tables_in(data)))
-    require(named, f"{data} needs a table such as train.csv, with the columns text and label")
-    return {name: _labelled_texts(chain(*rows(path).values()), path) for name, path in named.items()}
+        return read_sheets(open_sheets([data], hints, understand))
+    tables = tables_in(data, hints, understand)
+    if tables.sheets:
+        return read_sheets(tables.sheets)
+    if tables.refusals:
+        raise tables.refusals[0]
+    folders = [data / name for name in subfolders(data)]
+    if parts := folders_by_split(folders):
+        return {split: read_labelled_texts(part, hints) for split, part in parts.items()}
+    require(len(folders) == 1, f"{data} needs a table such as train.csv, with the columns text and label")
+    return find_labelled_texts(folders[0], hints)
 
 
-def read_labelled_texts(data: Path) -> Labelled:
-    return to_evaluate(find_labelled_texts(data), data)
-
-
-def _labelled_texts(rows: Iterable[tuple[int, dict[str, str]]], path: Path) -> Labelled:
-    pairs, empty = [], []
-    for line, row in rows:
-        if row["text"] and row["label"]:
-            pairs.append((row["text"].replace("\r\n", "\n"), row["label"]))
-        else:
-            empty.append(line)
-    require(pairs, f"{path} has no rows with both a text and a label")
-    if empty:
-        log.warning(f"{path}: left out for an empty text or label: line {some(empty)}")
-    return Labelled.from_pairs(pairs, merge=False)
-
-
-def hold_out_texts(texts: Strings, strata: np.ndarray, seed: int, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """Indices to train and to validate on. No text is on both sides."""
-    held = stratified_share(strata, seed, share)
-    hashes = np.fromiter(map(hash, texts), np.int64)
-    held &= ~np.isin(hashes, hashes[~held])
-    require(held.any(), "there are too few different texts to hold any out; add more, or give --val")
-    return np.flatnonzero(~held), np.flatnonzero(held)
-
-
-def labelled_text_splits(data: Path, val: Path | None, seed: int) -> Splits[Labelled]:
-    found = find_labelled_texts(data)
-    require("train" in found, f"{data} has no training split")
-    train, given = found["train"], read_labelled_texts(val) if val else found.get("val")
-    require(len(train.classes) > 1, f"{data} has only the label {train.classes[0]!r}; training needs two")
-    if given:
-        return Splits(train, given.matched_to(train.classes, train.names, "the training data"))
-    kept, held = hold_out_texts(train.inputs, train.rarest_labels(), seed, share=0.15)
-    return Splits(train.take(kept), train.take(held), held_out=True)
+def read_labelled_texts(data: Path, hints: Hints = NO_HINTS) -> Labelled:
+    return to_evaluate(find_labelled_texts(data, hints), data)

@@ -1,30 +1,45 @@
 """WebDataset's tar shards. Their headers and labels are read once; pictures are read in place as needed."""
 
+import io
 import json
 import tarfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from braceexpand import braceexpand
 
 from vmt.base.console import log, track
-from vmt.base.errors import require
+from vmt.base.errors import VmtError, require, some
 from vmt.base.files import remembered, state_of
+from vmt.data.captioned import Captioned, collect_captions
+from vmt.data.formats.class_names import class_names
+from vmt.data.formats.hints import Hints
 from vmt.data.formats.split_names import split_named
+from vmt.data.formats.tables.cells import as_list
 from vmt.data.io.members import member_path
-from vmt.data.io.walk import is_litter, is_picture_name
+from vmt.data.io.tables import as_cell
+from vmt.data.io.text import decode
+from vmt.data.io.walk import files_in, is_litter, is_picture_name
+from vmt.data.labelled import Labelled
 
-_NOTES = {"cls": "label", "class": "label", "label": "label", "txt": "caption", "text": "caption", "caption": "caption"}
+_FIELDS = {"label": ("cls", "class", "label", "labels"), "text": ("txt", "text", "caption", "captions")}
 _LONGEST_NOTE = 1 << 20
+_LISTING_VERSION = 2
+
+
+class _Member(NamedTuple):
+    offset: int
+    size: int
+    name: str
 
 
 def shards_in(data: Path) -> list[Path]:
     """The shards that `data` names: one, a pattern such as `train-{000..099}.tar`, or a folder of them."""
-    packed = data.name.lower().endswith((".tar.gz", ".tgz"))
-    require(not packed, f"{data} is compressed, so it cannot be read in place; gunzip it")
     if data.is_dir():
-        return sorted(path for path in data.glob("*.[tT][aA][rR]") if not is_litter(path.name))
+        return files_in(data, ".tar")
     if data.suffix.lower() != ".tar":
         return []
     found = [data] if data.exists() else list(map(Path, braceexpand(str(data), escape=False)))
@@ -32,74 +47,147 @@ def shards_in(data: Path) -> list[Path]:
     return found
 
 
-def shards_by_split(shards: list[Path]) -> dict[str, list[Path]]:
-    """A shard's name tells its split."""
+def read_shards(data: Path, hints: Hints, kinds: Collection[type]) -> dict[str, Any]:
+    """A shard's name tells its split. A classes.txt beside the shards names the labels that are numbers."""
+    shards = shards_in(data)
+    first: list[Any] = next((samples for shard in shards if (samples := _listing(shard, hints)["samples"])), [])
+    labelled = Labelled in kinds and any("label" in sample for sample in first)
+    captioned = Captioned in kinds and any("text" in sample for sample in first)
+    if not (labelled or captioned):
+        return {}
     splits: dict[str, list[Path]] = {}
     for shard in shards:
         splits.setdefault(split_named(shard.stem) or "train", []).append(shard)
-    return dict(sorted(splits.items()))
+    if not labelled or (captioned and hints.roles.keys() & {"label", "text"} == {"text"}):
+        return {split: collect_captions(_captions(each, hints), data) for split, each in sorted(splits.items())}
+    folder = shards[0].absolute().parent
+    listed = class_names([folder, folder.parent] if split_named(folder.name) else [folder], hints.encoding)
+    names = {str(number): name for number, name in enumerate(listed)}
+    return {split: _labelled(each, names, hints) for split, each in sorted(splits.items())}
 
 
-def has_notes(shards: list[Path], kind: str) -> bool:
-    """Whether the first samples have a `label` or a `caption`."""
-    first: list[dict[str, Any]] = next((samples for shard in shards if (samples := _listing(shard)["samples"])), [])
-    return any(kind in sample for sample in first)
+def _captions(shards: list[Path], hints: Hints) -> Iterator[tuple[str, str, str]]:
+    for path, sample in samples_in(shards, hints):
+        yield from ((path, path, text) for text in sample.get("text") or [""])
 
 
-def noted_pictures(shards: list[Path], kind: str) -> Iterator[tuple[str, str]]:
-    """Each picture's path with its `label` or `caption`, or "" if it has none. Damage is logged."""
+def _labelled(shards: list[Path], names: dict[str, str], hints: Hints) -> Labelled:
+    bare = []
+
+    def pairs() -> Iterator[tuple[str, str]]:
+        for path, sample in samples_in(shards, hints):
+            labels = sample.get("label", [""])
+            if labels in ([""], ["-1"]):
+                bare.append(path)
+            else:
+                yield from ((path, names.get(label, label)) for label in labels or [""])
+
+    found = Labelled.from_pairs(pairs())
+    if bare:
+        log.warning(f"left out, as they have no label: {some(bare, 3)}")
+    return found
+
+
+def samples_in(shards: list[Path], hints: Hints) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each picture's path, with the lists `label` and `text` if it has them. What is left out is logged."""
     for shard in track(shards, "listing", "shards", len(shards)):
-        listing = _listing(shard)
+        listing = _listing(shard, hints)
         if listing["damage"]:
-            log.warning(
-                f"{shard} is damaged ({listing['damage']}); using its first {len(listing['samples']):,} samples"
-            )
+            count = len(listing["samples"])
+            log.warning(f"{shard} is damaged ({listing['damage']}); using its first {count:,} samples")
+        if listing["bare"]:
+            log.warning(f"{shard}: left out, as they have no picture: {some(listing['bare'], 3)}")
         for sample in listing["samples"]:
-            yield member_path(str(shard), *sample["picture"]), sample.get(kind, "")
+            yield member_path(str(shard), *sample["picture"]), sample
 
 
-def _listing(shard: Path) -> dict[str, Any]:
+def _listing(shard: Path, hints: Hints) -> dict[str, Any]:
     try:
-        state, length = state_of(shard.resolve()), shard.stat().st_size
+        key = [_LISTING_VERSION, state_of(shard.resolve()), hints.encoding, hints.roles]
     except OSError as error:
-        return {"samples": [], "damage": error.strerror}
-    return remembered("shards", state, lambda: _scan(shard, length))
+        return {"samples": [], "bare": [], "damage": error.strerror}
+    return remembered("shards", key, lambda: _scan(shard, hints))
 
 
-def _scan(shard: Path, length: int) -> dict[str, Any]:
-    """A sample is the files whose names agree up to the first dot."""
-    samples: dict[str, dict[str, Any]] = {}
-    damage = None
-    try:
-        with shard.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
-            for member in archive:
-                folder, _, name = member.name.rpartition("/")
-                if member.offset_data + member.size > length:
-                    raise EOFError("it is cut short")
-                if member.isfile() and not is_litter(name):
-                    stem, _, suffix = name.partition(".")
-                    sample = samples.setdefault(f"{folder}/{stem}", {})
-                    if is_picture_name(name):
-                        sample.setdefault("picture", (member.offset_data, member.size, member.name))
-                    elif member.size <= _LONGEST_NOTE and suffix.lower() in (*_NOTES, "json"):
-                        file.seek(member.offset_data)
-                        sample |= _notes(suffix.lower(), file.read(member.size), sample)
-            file.seek(archive.offset)  # tarfile takes a broken header for the end
-            if file.read(512) != bytes(512):
-                raise EOFError("it is cut short, or a header is broken")
-    except (tarfile.TarError, EOFError, OSError, ValueError) as error:
-        damage = str(error)
-        if samples:
-            samples.popitem()  # it may lack some of its files
-    return {"samples": [sample for sample in samples.values() if "picture" in sample], "damage": damage}
+def _scan(shard: Path, hints: Hints) -> dict[str, Any]:
+    members, damage, samples, bare = [], None, [], []
+    with shard.open("rb") as file:
+        try:
+            with tarfile.open(fileobj=file, mode="r:") as archive:
+                length = shard.stat().st_size
+                for member in archive:
+                    if member.offset_data + member.size > length:
+                        raise EOFError("it is cut short")
+                    if member.isfile() and not any(map(is_litter, Path(member.name).parts)):
+                        members.append(_Member(member.offset_data, member.size, member.name))
+                file.seek(archive.offset)  # tarfile takes a broken header for the end
+                if file.read(512) != bytes(512):
+                    raise EOFError("it is cut short, or a header is broken")
+        except (tarfile.TarError, EOFError, OSError, ValueError) as error:
+            damage = str(error)
+
+        def text_of(member: _Member) -> str:
+            file.seek(member.offset)
+            content = io.BytesIO(file.read(member.size * (member.size <= _LONGEST_NOTE)))
+            return "".join(decode(content, f"{shard}: {member.name}", hints.encoding)).strip()
+
+        for fields in _grouped(members)[: -1 if damage else None]:  # the last may lack some of its files
+            if picture := _picture(fields, hints, shard):
+                samples.append({"picture": picture} | _notes(fields, hints, text_of))
+            elif fields.keys() & {"json", *_FIELDS["label"], *_FIELDS["text"]}:
+                bare.append(next(iter(fields.values())).name)
+    return {"samples": samples, "bare": bare, "damage": damage}
 
 
-def _notes(suffix: str, content: bytes, known: dict[str, Any]) -> dict[str, str]:
-    text = content.decode("utf-8-sig", "replace")
-    if suffix != "json":
-        return {_NOTES[suffix]: text.strip()}
-    fields = json.loads(text)
-    named = {
-        _NOTES[name]: str(fields[name]) for name in _NOTES if isinstance(fields, dict) and fields.get(name) is not None
-    }
-    return {kind: value for kind, value in named.items() if kind not in known}
+def _grouped(members: list[_Member]) -> list[dict[str, _Member]]:
+    """Each sample's files, by what follows its key: the name up to the first dot.
+
+    Where a picture has notes under its whole name, as `a.b.jpg` has `a.b.txt`, that name is the key.
+    """
+    stems = [(member.name.rpartition(".")[0], is_picture_name(member.name)) for member in members]
+    noted = {stem for stem, picture in stems if picture} & {stem for stem, picture in stems if not picture}
+    samples: dict[tuple[str, int], dict[str, _Member]] = {}
+    repeats = Counter[str]()  # joined shards may use a key again
+    for member, (stem, _) in zip(members, stems, strict=True):
+        folder, slash, name = member.name.rpartition("/")
+        short = folder + slash + name.partition(".")[0]
+        key = stem if stem in noted and short not in noted else short
+        repeats[member.name] += 1
+        samples.setdefault((key, repeats[member.name]), {})[member.name[len(key) + 1 :].lower()] = member
+    return list(samples.values())
+
+
+def _picture(fields: dict[str, _Member], hints: Hints, shard: Path) -> _Member | None:
+    """`0.jpg` is the picture, and `0.depth.png` only goes with it."""
+    if given := hints.roles.get("path"):
+        return fields.get(given[0].lower().lstrip("."))
+    pictures = [field for field in fields if is_picture_name(f".{field}")]
+    candidates = [field for field in pictures if "." not in field] or pictures
+    if len(candidates) > 1:
+        names = some(fields[field].name for field in candidates)
+        raise VmtError(
+            f"{shard} has several pictures in a sample ({names}); choose with --columns path={candidates[0]}"
+        )
+    return fields[candidates[0]] if candidates else None
+
+
+def _notes(fields: dict[str, _Member], hints: Hints, text_of: Callable[[_Member], str]) -> dict[str, list[str]]:
+    """From a file such as `0.cls` or `0.txt`, else from a key of `0.json`."""
+    record: dict[str, Any] | None = None
+    found = {}
+    for role, usual in _FIELDS.items():
+        names = hints.roles.get(role) or usual
+        named = (
+            member for name in names for field, member in fields.items() if f".{field}".endswith(f".{name.lower()}")
+        )
+        if member := fields.get(names[0]) or next(named, None):
+            text = text_of(member)
+            found[role] = (as_list(text) if role == "label" else None) or [text]
+        elif "json" in fields:
+            if record is None:
+                record = {}
+                with suppress(ValueError, TypeError):  # then it has no label, which is reported
+                    record = dict(json.loads(text_of(fields["json"])))
+            if (value := next((record[name] for name in names if record.get(name) is not None), None)) is not None:
+                found[role] = list(map(as_cell, value if isinstance(value, list) else [value]))
+    return found

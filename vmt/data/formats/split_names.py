@@ -1,4 +1,4 @@
-"""What people call the training, validation and test splits."""
+"""What people call the training, validation and test splits, in the names of files and folders and in cells."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,43 +6,59 @@ from pathlib import Path
 from typing import TypeVar
 
 from vmt.base.console import log
-from vmt.base.errors import choose
-from vmt.data.io.tables import Table
+from vmt.base.errors import require, some
 
 T = TypeVar("T")
 
 SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("train", "training", "trainval", "restval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development", "eval", "evaluation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+PICTURE_WORDS = {"image", "images", "img", "imgs", "photo", "photos", "picture", "pictures", "jpegimages"}
+FILLER_WORDS = {"set", "data", "dataset", "split", "labels", "annotations", "captions", "metadata", *PICTURE_WORDS}
+_JOINED = re.compile(rf"\b({'|'.join(SPLITS)})({'|'.join(FILLER_WORDS)})\b")
+
+
+def words(name: str) -> list[str]:
+    """`trainSet_v2` and `trainset-V2` are both train, set, v, 2."""
+    found = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return _JOINED.sub(r"\1 \2", " ".join(found)).split()
 
 
 def split_named(name: str) -> str | None:
-    """The split that a word of a file's name stands for, as in `instances_val2017`."""
-    return next((SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS), None)
+    """The one split that a name's words stand for, as in `instances_val2017`."""
+    named = {SPLITS[word] for word in words(name) if word in SPLITS}
+    return named.pop() if len(named) == 1 else None
 
 
-def by_split(paths: Iterable[Path]) -> dict[str, Path]:
-    """Those that are called after a split, as `train` and `dev.csv` are."""
-    names = {path: (path.name if path.is_dir() else path.stem).lower() for path in paths}
-    return {SPLITS[name]: path for path, name in names.items() if name in SPLITS}
+def split_in_cell(cell: str) -> str | None:
+    """The split that a cell names and says nothing beside, as `Valid`, `train2017` and `PublicTest` do."""
+    others = {word for word in words(cell) if word not in SPLITS and not word.isdigit()}
+    return split_named(cell) if others <= {"set", "data", "public", "private"} else None
 
 
-def rows_by_split(table: Table) -> dict[str, Iterable[tuple[int, dict[str, str]]]]:
-    """A table is all `train`, unless it has a column of splits."""
-    table.announce()
-    header = table.headers.get("split")
-    if header != "split" and not (header and any(row["split"].lower() in SPLITS for _, row in table)):
-        return {"train": table}  # a `set` may as well be one of products
+def by_split(names: Mapping[Path, str]) -> dict[str, Path]:
+    """The paths that are called after a split: as `train` and `dev_set` are, or as `seg_train` is beside `seg_test`.
 
-    def split_of(line: int, row: dict[str, str]) -> str:
-        return choose(f"split ({table.path}, line {line})", row["split"].lower().replace("restval", "train"), SPLITS)
+    `train_station` beside `test_tube` is neither, as the rest of their names differs.
+    """
+    families: dict[str, dict[str, list[Path]]] = {}
+    for path, name in names.items():
+        if split := split_named(name):
+            rest = " ".join(word for word in words(name) if word not in SPLITS and word not in FILLER_WORDS)
+            families.setdefault(rest, {}).setdefault(split, []).append(path)
+    fitting = [families[""]] if "" in families else [family for family in families.values() if len(family) > 1]
+    found: dict[str, Path] = {}
+    for split, paths in (each for family in fitting for each in family.items()):
+        rivals = [*paths, *([found[split]] if split in found else [])]
+        require(len(rivals) == 1, f"{some(rivals)} could each be the {split} split; name each split's, with --val")
+        found[split] = paths[0]
+    return dict(sorted(found.items(), key=lambda each: ("train", "val", "test").index(each[0])))
 
-    def rows(split: str) -> Iterable[tuple[int, dict[str, str]]]:
-        return (each for each in table if split_of(*each) == split)
 
-    return {split: rows(split) for split in sorted({split_of(*each) for each in table})}
+def folders_by_split(folders: Iterable[Path]) -> dict[str, Path]:
+    return by_split({folder: folder.name for folder in folders})
 
 
 def to_evaluate(splits: Mapping[str, T], data: Path) -> T:

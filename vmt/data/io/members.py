@@ -1,8 +1,12 @@
-"""Paths of files inside tar shards: `shard.tar#OFFSET+SIZE/name.jpg`."""
+"""Paths of pictures inside other files: `shard.tar#OFFSET+SIZE/name.jpg` and `data.parquet#COLUMN:ROW/name.jpg`."""
 
 import re
+from pathlib import Path
 
-_MEMBER = re.compile(r"(.+\.tar)#(\d+)\+(\d+)/.+", re.IGNORECASE | re.DOTALL)
+from vmt.data.io.parquet import mean_row_size, read_picture
+
+_IN_TAR = re.compile(r"(.+\.tar)#(\d+)\+(\d+)/.+", re.IGNORECASE | re.DOTALL)
+_IN_PARQUET = re.compile(r"(.+\.parquet)#(\d+):(\d+)/.+", re.IGNORECASE | re.DOTALL)
 
 
 def member_path(shard: str, offset: int, size: int, name: str) -> str:
@@ -10,12 +14,25 @@ def member_path(shard: str, offset: int, size: int, name: str) -> str:
 
 
 def shard_of(path: str) -> str | None:
-    return match[1] if (match := _MEMBER.fullmatch(path)) else None
+    return match[1] if (match := _IN_TAR.fullmatch(path)) else None
+
+
+def member_size(path: str) -> int | None:
+    """In bytes, without reading it; in a Parquet file, that file's mean. None if `path` is an ordinary one."""
+    if "#" not in path:
+        return None
+    if match := _IN_PARQUET.fullmatch(path):
+        return mean_row_size(Path(match[1]))
+    return int(match[3]) if (match := _IN_TAR.fullmatch(path)) else None
 
 
 def read_member(path: str) -> bytes | None:
     """None if `path` is an ordinary one."""
-    if not (match := _MEMBER.fullmatch(path)):
+    if "#" not in path:
+        return None
+    if match := _IN_PARQUET.fullmatch(path):
+        return read_picture(Path(match[1]), int(match[2]), int(match[3]))
+    if not (match := _IN_TAR.fullmatch(path)):
         return None
     with open(match[1], "rb") as file:
         file.seek(int(match[2]))

@@ -1,103 +1,116 @@
-"""Tables, as people and spreadsheets save them."""
+"""Tables of any kind, as columns of text: delimited files, workbooks, JSON records and Parquet."""
 
-import csv
-import io
-import os
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import islice
+import json
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self
 
-from vmt.base.console import log
-from vmt.base.errors import VmtError, require, some
-from vmt.data.formats.headers import Columns, Header, find_header, plain, widest_row
-from vmt.data.io.text import open_text
-from vmt.data.io.walk import is_litter
+import numpy as np
+
+from vmt.base.errors import VmtError, require
+from vmt.data.io import delimited
+from vmt.data.io.delimited import HeaderClues
+from vmt.data.io.parquet import parquet_columns
+from vmt.data.io.text import iter_lines, read_text
 from vmt.data.io.workbooks import WORKBOOK_SUFFIXES, sheets
+from vmt.data.strings import Strings
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
-_LINES_SEARCHED = 60
-
-Opener = Callable[[], TextIO]
-
-
-def tables_in(folder: Path) -> list[Path]:
-    names = (name for name in os.listdir(folder) if name.lower().endswith(TABLE_SUFFIXES))
-    return sorted(folder / name for name in names if not is_litter(name))
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES)
 
 
-def _sources(path: Path) -> Iterator[tuple[str, Opener]]:
-    """Each sheet, with its name; or the one file, with none."""
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        yield from ((name, partial(io.StringIO, text, "")) for name, text in sheets(path))
-    else:
-        with open_text(path) as file:
-            encoding = file.encoding
-        yield "", lambda: path.open(encoding=encoding, newline="")
-
-
-def _locate(path: Path, required: Columns, optional: Columns) -> tuple[str, Opener, Header]:
-    """The first source that has the columns, and its header."""
-    present: list[str] = []
-    for sheet, open_source in _sources(path):
-        with open_source() as file:
-            lines = list(islice(file, _LINES_SEARCHED))
-        if header := find_header(lines, required, optional):
-            return sheet, open_source, header
-        present = max(present, widest_row(lines), key=len)
-    wanted = " and ".join(f"{name!r} (or {', '.join(others[1:4])})" for name, others in required.items())
-    found = f"; it has {some((repr(cell[:30]) for cell in present), 8)}" if len(present) > 1 else ""
-    raise VmtError(f"{path} has no header row with the columns {wanted}{found}")
-
-
+@dataclass(frozen=True)
 class Table:
-    """The rows of a delimited file or a sheet, as (line number, the wanted columns' cells). Cells are always text."""
+    path: Path
+    headers: list[str]
+    """Empty strings, if the table has no header row."""
+    columns: list[Strings]
+    """Cells are always text. A list or an object stands as its JSON."""
+    place: Callable[[int], str]
+    """Where a row is, for a message."""
+    sheet: str = ""
+    embedded: set[int] = field(default_factory=set)
+    """The columns that hold pictures themselves. Their cells are paths that `read_image` takes."""
 
-    def __init__(self, path: Path, required: Columns, optional: Columns | None = None) -> None:
-        self.path, self._required = path, list(required)
-        self._sheet, self._open, header = _locate(path, required, optional or {})
-        self._header = header
-        for name, places in header.columns.items():
-            rivals = " and ".join(repr(header.cells[at]) for at in places[:2])
-            require(len(places) == 1, f"{path} has two columns for the {name}, {rivals}; call only one {name!r}")
-        self._columns = {name: places[0] for name, places in header.columns.items()}
-        self.headers = {name: plain(header.cells[at]) for name, at in self._columns.items()}
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
 
-    def announce(self) -> None:
-        """Say what is read, where there was a choice."""
-        cells = self._header.cells
-        if not any(cells):
-            log.info(f"{self.path} has no header that vmt knows; taking its columns as {' and '.join(self._required)}")
-        elif self._sheet or len(cells) > len(self._columns):
-            used = " and ".join(repr(cells[self._columns[name]].strip()) for name in self._required)
-            log.info(f"{self.path}: using the columns {used}" + f" of the sheet {self._sheet!r}" * bool(self._sheet))
+    def __str__(self) -> str:
+        return f"{self.path}" + f" (sheet {self.sheet!r})" * bool(self.sheet)
 
-    def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
-        header, width = self._header, len(self._header.cells)
-        with self._open() as file:
-            # Text with tabs between columns is seldom quoted, and may start a cell with a quote mark.
-            strict = header.delimiter != "\t" or self._quoted_rightly(file)
-            file.seek(0)
-            reader, line = self._reader(file, csv.QUOTE_MINIMAL if strict else csv.QUOTE_NONE), header.lines + 1
-            try:
-                for cells in reader:
-                    if len(cells) > width and "".join(cells[width:]).strip():
-                        raise csv.Error(f"more cells than the header; quote text that holds {header.delimiter!r}")
-                    if "".join(cells).strip() and cells != header.cells:
-                        cells += [""] * (width - len(cells))
-                        yield line, {name: cells[index].strip() for name, index in self._columns.items()}
-                    line = header.lines + reader.line_num + 1
-            except csv.Error as error:
-                cause = "a quote mark that does not close its cell" if "expected" in str(error) else error
-                raise VmtError(f"{self.path}, line {line}: {cause}") from None
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of a table that is stored in several files."""
+        first, starts = parts[0], np.cumsum([0, *map(len, parts)])
+        if len(parts) == 1:
+            return first
+        for part in parts:
+            require(part.headers == first.headers, f"{part} has other columns than {first}")
 
-    def _reader(self, file: TextIO, quoting: Any) -> Any:
-        rows = islice(file, self._header.lines, None)
-        return csv.reader(rows, delimiter=self._header.delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+        def place(row: int) -> str:
+            number = int(starts.searchsorted(row, "right")) - 1
+            return parts[number].place(row - starts[number])
 
-    def _quoted_rightly(self, file: TextIO) -> bool:
+        columns = [Strings(chain(*column)) for column in zip(*(part.columns for part in parts), strict=True)]
+        return cls(first.path, first.headers, columns, place, embedded=set().union(*(each.embedded for each in parts)))
+
+
+def read_tables(path: Path, encoding: str, clues: HeaderClues) -> list[Table]:
+    """The file's table or, of a workbook, one for each visible sheet."""
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        headers, values, embedded = parquet_columns(path)
+        columns = [Strings(map(as_cell, column)) for column in values]
+        return [Table(path, headers, columns, lambda row: f"{path}, row {row + 1}", embedded=embedded)]
+    if suffix in JSON_SUFFIXES:
+        return [_from_records(path, encoding)]
+    if suffix in WORKBOOK_SUFFIXES:
+        return [_from_rows(path, *delimited.of_grid(grid, clues), name) for name, grid in sheets(path)]
+    return [_from_rows(path, *delimited.of_lines(lambda: iter_lines(path, encoding), path, clues))]
+
+
+def as_cell(value: Any) -> str:
+    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:  # how Hugging Face refers to a picture's file
+        value = value["path"]
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None or value != value else str(value).strip()
+
+
+def _from_rows(path: Path, headers: list[str], rows: Iterable[tuple[int, list[str]]], sheet: str = "") -> Table:
+    lines, width = array("q"), len(headers)
+
+    def cells() -> Iterator[str]:
+        for line, row in rows:
+            lines.append(line)
+            yield from row
+
+    flat = Strings(cells())
+    columns = [flat.take(range(at, len(flat), width)) for at in range(width)]
+    origin = f"{path}, sheet {sheet!r}, row" if sheet else f"{path}, line"
+    return Table(path, headers, columns, lambda row: f"{origin} {lines[row]}", sheet)
+
+
+def _from_records(path: Path, encoding: str) -> Table:
+    """JSON Lines, or one JSON list of objects. Numbers keep the digits that they were written with."""
+    parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False).decode
+    is_list = next(filter(None, map(str.strip, iter_lines(path, encoding))), "").startswith("[")
+    texts = [(1, read_text(path, encoding))] if is_list else enumerate(iter_lines(path, encoding), 1)
+    headers: dict[str, None] = {}
+    records: list[tuple[int, dict[str, str]]] = []
+    for line, text in texts:
         try:
-            return all(len(cells) <= len(self._header.cells) for cells in self._reader(file, csv.QUOTE_MINIMAL))
-        except csv.Error:
-            return False
+            found: Any = parse(text) if text.strip() else None
+        except json.JSONDecodeError as error:
+            at = error.lineno if is_list else line
+            raise VmtError(f"{path}, line {at}: {error.msg}; a table in JSON has an object for each row") from None
+        for number, record in enumerate(found, 1) if is_list else [(line, found)] * (found is not None):
+            require(isinstance(record, dict), f"{path}: entry {number} is not a JSON object")
+            headers |= dict.fromkeys(record)
+            records.append((number, {name: as_cell(value) for name, value in record.items()}))
+    columns = [Strings(record.get(name, "") for _, record in records) for name in headers]
+    numbers, unit = array("q", (number for number, _ in records)), "entry" if is_list else "line"
+    return Table(path, list(headers), columns, lambda row: f"{path}, {unit} {numbers[row]}")

@@ -2,13 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
 
 from vmt.base.console import log
+from vmt.base.errors import some
 from vmt.base.files import PathLike
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".tif", ".tiff", ".gif", ".bmp", ".ppm", ".pgm", ".pbm", ".jp2"),
+)
+_UNREAD_SUFFIXES = (
+    *(".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2", ".pef", ".srw"),
+    *(".jxl", ".dcm", ".dicom", ".nii", ".nii.gz", ".svs", ".exr", ".psd", ".tga"),
 )
 _LITTER = {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "__pycache__"}
 
@@ -27,12 +34,40 @@ def subfolders(folder: PathLike) -> list[str]:
         return sorted(entry.name for entry in entries if entry.is_dir() and not is_litter(entry.name))
 
 
+def files_in(folder: Path, suffixes: str | tuple[str, ...]) -> list[Path]:
+    """Those that describe a data set: directly in the folder, and not named after a picture there."""
+    with os.scandir(folder) as entries:
+        names = [entry.name for entry in entries if not is_litter(entry.name) and not entry.is_dir()]
+    pictures = {form for name in names if is_picture_name(name) for form in (name, name.rpartition(".")[0])}
+    chosen = (name for name in names if name.lower().endswith(suffixes) and name.rpartition(".")[0] not in pictures)
+    return [folder / name for name in sorted(chosen)]
+
+
 def _warn(error: OSError) -> None:
     log.warning(f"{error.filename}: {error.strerror}")
 
 
-def walk(folder: PathLike, on_error: Callable[[OSError], None] = _warn, _above: tuple[str, ...] = ()) -> Iterator[str]:
-    """The pictures at any depth, in order of name. Links are followed, but not in circles."""
+def walk(folder: PathLike, on_error: Callable[[OSError], None] = _warn) -> Iterator[str]:
+    """The pictures at any depth, in order of name. Those in formats that vmt does not read are counted in a warning."""
+    unread = []
+    for path in files_below(folder, on_error):
+        if is_picture_name(path):
+            yield path
+        elif path.lower().endswith(_UNREAD_SUFFIXES):
+            unread.append(os.path.basename(path))
+    if unread:
+        log.warning(f"{folder}: left out, as vmt does not read their format: {some(unread, 3)}")
+
+
+def first_pictures(folder: PathLike, count: int) -> list[str]:
+    """A quiet look, for telling what kind of folder this is."""
+    return list(islice(filter(is_picture_name, files_below(folder, lambda _: None)), count))
+
+
+def files_below(
+    folder: PathLike, on_error: Callable[[OSError], None] = _warn, _above: tuple[str, ...] = ()
+) -> Iterator[str]:
+    """All files but litter. Links are followed, but not in circles."""
     real = os.path.realpath(folder)
     if real in _above:
         return
@@ -45,8 +80,8 @@ def walk(folder: PathLike, on_error: Callable[[OSError], None] = _warn, _above: 
     start = os.path.join(folder, "")
     for name, is_folder in found:
         if is_folder:
-            yield from walk(start + name, on_error, (*_above, real))
-        elif is_picture_name(name):
+            yield from files_below(start + name, on_error, (*_above, real))
+        else:
             yield start + name
 
 

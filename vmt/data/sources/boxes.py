@@ -23,7 +23,7 @@ class TrainingBoxes(Source):
     """
 
     def __init__(self, data: Boxed, processor: Processor, settings: Augmentation) -> None:
-        self.data, self.processor = data, processor
+        self.data, self.paths, self.processor = data, data.paths, processor
         library, side = albumentations(), processor.image.size[0]
         steps: list[Any] = list(load_pipeline(settings.albumentations).transforms) if settings.albumentations else []
         crop = library.RandomResizedCrop((side, side), scale=(settings.crop_scale, 1), ratio=(0.6, 1 / 0.6), p=0.5)
@@ -75,7 +75,7 @@ class WholePictures(Source):
     """Gives one picture at a time, as each has its own shape: `pixels`, `index`, and the original's `size`."""
 
     def __init__(self, data: Boxed, processor: Processor) -> None:
-        self.data, self.processor = data, processor
+        self.data, self.paths, self.processor = data, data.paths, processor
 
     def __len__(self) -> int:
         return len(self.data)

@@ -28,6 +28,8 @@ class Pictures(Source):
     pictures start at that share of their side and grow, which makes early steps cheap.
     """
 
+    paths: Strings
+
     def __init__(
         self,
         paths: Strings,
@@ -112,7 +114,7 @@ class LabelledPictures(Pictures):
 def _repeat_rare(data: Labelled) -> Tensor:
     """Repeat a picture by the root of how much smaller its class is than the largest."""
     counts = data.counts()
-    repeats = np.sqrt(counts.max() / counts[data.rarest_labels()]).round()
+    repeats = np.sqrt(counts.max() / np.append(counts, counts.max())[data.rarest_labels()]).round()
     return torch.repeat_interleave(torch.from_numpy(repeats).long())
 
 
