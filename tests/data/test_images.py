@@ -1,16 +1,21 @@
 import io
 import os
+import random
 import struct
-import zlib
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageFile
 
 import vmt
-from tests.awkward import looks_like
+from tests.awkward import encoded, looks_like, png_chunk
 from tests.helpers import photos
+from vmt.base.errors import UnreadableFile
 from vmt.data.augment import Augmentation, Augmenter
+from vmt.data.io import images
 from vmt.data.io.walk import walk
 
 
@@ -73,12 +78,9 @@ def test_200_megapixels_are_read(tmp_path):
 
 @pytest.mark.parametrize("side", [18_000, 90_000])
 def test_above_the_limit_a_picture_is_refused_by_its_header(side):
-    def chunk(kind, content):
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
     with pytest.raises(vmt.VmtError, match="300 megapixels"):
-        vmt.read_image(io.BytesIO(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b"")))
+        vmt.read_image(io.BytesIO(b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", b"")))
 
 
 def test_quick_reading_is_close_and_thin_pictures_are_cheap(tmp_path):
@@ -87,3 +89,86 @@ def test_quick_reading_is_close_and_thin_pictures_are_cheap(tmp_path):
     quick, exact = (np.asarray(processor.read(tmp_path / "large.jpg", each), float) for each in (True, False))
     assert np.abs(quick - exact).mean() < 1.5
     assert processor.images([Image.new("RGB", (1, 500_000))]).shape == (1, 3, 224, 224)
+
+
+def test_the_result_is_a_plain_image(awkward):
+    for name in awkward.shown:
+        picture = vmt.read_image(awkward.folder / name)
+        assert (type(picture), picture.info, picture.readonly) == (Image.Image, {}, 0), name
+
+
+def test_importing_and_reading_change_nothing_of_pillow_and_need_no_torch(awkward):
+    script = """
+import sys, warnings, numpy
+from PIL import Image, ImageFile, PngImagePlugin
+def state():
+    return Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK, ImageFile.LOAD_TRUNCATED_IMAGES, warnings.filters[:]
+before = state()
+from vmt.data.io.images import read_image
+list(map(read_image, sys.argv[1:]))
+assert state() == before and "torch" not in sys.modules
+"""
+    paths = [awkward.folder / name for name in awkward.shown]
+    done = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_callers_limit_does_not_apply(awkward, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with ThreadPoolExecutor(4) as pool:
+        read = list(pool.map(vmt.read_image, [awkward.folder / name for name in awkward.shown]))
+    assert Image.MAX_IMAGE_PIXELS == 10
+    monkeypatch.undo()
+    assert all(map(looks_like, read, awkward.shown.values()))
+
+
+KINDS = ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "GIF", "BMP", "PPM", "JPEG2000"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_truncated_file_is_refused_whatever_the_caller_allows(kind, monkeypatch):
+    whole = encoded(photos()[0].resize((96, 64)), kind)
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    for tenths in range(1, 10):
+        with pytest.raises(UnreadableFile):
+            vmt.read_image(whole[: len(whole) * tenths // 10])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_damaged_header_raises_nothing_else(kind):
+    whole, draws = encoded(photos()[0].resize((24, 16)), kind), random.Random(0)
+    for _ in range(40):
+        damaged = bytearray(whole)
+        damaged[draws.randrange(min(len(whole), 400))] ^= 1 << draws.randrange(8)
+        try:
+            assert vmt.read_image(damaged).mode == "RGB"
+        except UnreadableFile as error:
+            assert error.cause
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"progressive": True}, {"restart_marker_blocks": 1}, {"progressive": True, "restart_marker_rows": 1}],
+)
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_jpeg_may_lack_its_end_marker_and_nothing_more(mode, options):
+    whole = encoded(photos()[0].resize((40, 24)).convert(mode), "JPEG", **options)
+    expected = Image.open(io.BytesIO(whole)).convert("RGB")
+    for ending in (whole[:-2], whole[:-1], whole[:-2] + bytes(100), whole + b"trailer"):
+        assert vmt.read_image(ending).tobytes() == expected.tobytes()
+    for size in range(len(whole) - 2):
+        with pytest.raises(UnreadableFile):
+            vmt.read_image(whole[:size], at_least=4)
+
+
+@pytest.mark.parametrize("name", ["cut-out.png", "12-bit.png", "palette.gif", "turned-6.png", "press.jpg", "float.tif"])
+def test_strips_and_early_reduction_give_the_same_picture(name, awkward, monkeypatch):
+    whole = vmt.read_image(awkward.folder / name)
+    monkeypatch.setattr("vmt.data.io.imaging.stored._STRIP_PIXELS", 7 * 240)
+    assert vmt.read_image(awkward.folder / name) == whole
+    if not name.endswith("jpg"):
+        assert vmt.read_image(awkward.folder / name, at_least=40) == whole
+        monkeypatch.setattr(images, "_HUGE", 1000)
+        small = vmt.read_image(awkward.folder / name, at_least=40)
+        assert (small.tobytes(), small.info) == (whole.reduce(4).tobytes(), {"whole_size": (240, 160)})

@@ -1,54 +1,96 @@
-"""The one image reader: any file to the RGB picture that a viewer shows."""
+"""The one image reader: any file, or any picture in memory, to the RGB picture that a viewer shows."""
 
 import io
+import math
 import os
 import stat
-import warnings
-from functools import lru_cache
-from typing import BinaryIO
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import Any, BinaryIO
 
 import numpy as np
-import pillow_heif
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import Image
 
 from vmt.base.errors import UnreadableFile
 from vmt.base.files import PathLike
+from vmt.data.io.imaging import colour, grey, pillow
+from vmt.data.io.imaging.arrays import NotAPicture as NotAPicture
+from vmt.data.io.imaging.arrays import Tensor, channel_axis, from_array, is_array
+from vmt.data.io.imaging.decoding import from_file, from_image
+from vmt.data.io.imaging.pillow import MAX_PIXELS as MAX_PIXELS
+from vmt.data.io.imaging.stored import Stored, strips
 from vmt.data.io.members import read_member
+from vmt.data.io.walk import expand
 
-Picture = PathLike | Image.Image
-MAX_PIXELS = 300_000_000
+Picture = PathLike | Image.Image | bytes | bytearray | memoryview | BinaryIO | np.ndarray | Tensor
+Pictures = Picture | Iterable[Picture]
+"""Several pictures or a single one; or a single folder, for the pictures in it; or a batch in one array."""
 
-# Only raster formats: Pillow would hand an EPS file, whatever its name, to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "GIF", "BMP", "PPM", "JPEG2000")
-_SRGB = ImageCms.createProfile("sRGB")
+_HUGE = 100_000_000  # pixels
+_TURN = Image.Transpose
+_UPRIGHT = {  # by EXIF orientation; from 5 on, width and height swap
+    2: _TURN.FLIP_LEFT_RIGHT,
+    3: _TURN.ROTATE_180,
+    4: _TURN.FLIP_TOP_BOTTOM,
+    5: _TURN.TRANSPOSE,
+    6: _TURN.ROTATE_270,
+    7: _TURN.TRANSVERSE,
+    8: _TURN.ROTATE_90,
+}
 
-pillow_heif.register_heif_opener()
-PngImagePlugin.MAX_TEXT_CHUNK = 64 << 20  # editors keep their whole history in a PNG's text
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow warns above this and refuses above twice this
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
+def read_image(source: Picture, at_least: int | None = None) -> Image.Image:
+    """The upright sRGB picture, which shares no pixels with `source`.
 
-def read_image(source: Picture | BinaryIO, at_least: int | None = None) -> Image.Image:
-    """The upright sRGB picture, or `UnreadableFile`.
+    A bad file raises `UnreadableFile`, and a value that is no picture raises `NotAPicture`.
 
-    With `at_least`, a JPEG may be decoded at a half, quarter or eighth of its size, which is
-    several times faster; both sides stay at least that long, and `info` then has the `whole_size`.
+    With `at_least`, a file may be read at a smaller size, which saves time and memory: a JPEG at a half,
+    quarter or eighth, a HEIC as its thumbnail, and others above 100 megapixels. Both sides stay at least
+    that long, and `info` then has the `whole_size`.
     """
+    if not _is_picture(source):
+        raise _not_a_picture(source)
     try:
+        if is_array(source):
+            image = from_array(source)
+            return _as_shown(Stored(image, image.size))
         if isinstance(source, Image.Image):
-            return _as_shown(source.copy())
+            return _as_shown(from_image(source), shared=True)
         if not isinstance(source, str | os.PathLike):
-            return _decode(source, at_least)
+            return _decode(io.BytesIO(_content(source)), at_least)
         if (packed := read_member(os.fsdecode(source))) is not None:
             return _decode(io.BytesIO(packed), at_least)
         if not stat.S_ISREG(os.stat(source).st_mode):  # opening a pipe would wait for ever
             raise ValueError("a folder or device, not a picture")
         with open(source, "rb") as file:
             return _decode(file, at_least)
-    except MemoryError:  # no fault of the file's
+    except (MemoryError, NotAPicture):  # no fault of a file's
         raise
     except Exception as error:  # decoders raise many types on damaged files
-        raise UnreadableFile(name_of(source), getattr(error, "strerror", None) or str(error)) from None
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or "the file is damaged"
+        raise UnreadableFile(name_of(source), cause) from None
+
+
+def each_picture(pictures: Pictures) -> Iterable[Picture]:
+    """The pictures that an argument stands for. None is read, and an iterable is not consumed."""
+    given: Any = pictures
+    if isinstance(given, str | os.PathLike):
+        return expand([given]) if os.path.isdir(given) else [os.fspath(given)]
+    if isinstance(given, np.ndarray) and given.dtype.kind in "OUS" and given.ndim == 1:
+        return given
+    if is_array(given):
+        if len(given.shape) == 4:
+            return pictures  # type: ignore[return-value]
+        channel_axis(given)
+    if _is_picture(given):
+        return [given]
+    # Iterating over a dict or a table would give its keys or columns, to be taken for paths.
+    if isinstance(given, Mapping | io.TextIOBase) or hasattr(type(given), "columns"):
+        raise _not_a_picture(given)
+    if isinstance(given, Iterable) or (hasattr(given, "__getitem__") and hasattr(given, "__len__")):
+        return given
+    raise _not_a_picture(given)
 
 
 def scaled_to(image: Image.Image, side: int) -> Image.Image:
@@ -66,74 +108,81 @@ def thumbnail(path: str, side: int = 224) -> Image.Image:
 
 
 def name_of(source: object) -> str:
+    """Its path if it has one, and otherwise its kind in angle brackets."""
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)
-    return str(getattr(source, "filename", "") or "<picture>")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return f"<{memoryview(source).nbytes:,} bytes>"
+    if is_array(source):
+        return f"<{'array' if isinstance(source, np.ndarray) else 'tensor'} {'x'.join(map(str, source.shape))}>"
+    is_file = hasattr(source, "read")
+    name = getattr(source, "name" if is_file else "filename", None)
+    if name and isinstance(name, str | bytes | os.PathLike):
+        return os.fsdecode(name)
+    return "<file>" if is_file else "<picture>"
+
+
+def _is_picture(value: object) -> bool:
+    if isinstance(value, str | os.PathLike | Image.Image | bytes | bytearray | memoryview) or is_array(value):
+        return True
+    return callable(getattr(value, "read", None)) and not isinstance(value, io.TextIOBase)
+
+
+def _not_a_picture(value: object) -> NotAPicture:
+    if isinstance(value, io.TextIOBase):
+        return NotAPicture(f'{name_of(value)} is open as text; open it with mode "rb"')
+    return NotAPicture(
+        f"{type(value).__name__} is not a picture: give a path, a PIL image, a file's bytes, "
+        "a binary file, a NumPy array or a torch tensor"
+    )
+
+
+def _content(source: Any) -> bytes:
+    if not hasattr(source, "read"):
+        return bytes(source)
+    with suppress(AttributeError, OSError):  # as Pillow does: a buffer that was just written stands at its end
+        source.seek(0)
+    if not isinstance(content := source.read(), bytes | bytearray):
+        raise NotAPicture(f"{name_of(source)} gives {type(content).__name__}, not bytes")
+    return bytes(content)
 
 
 def _decode(file: BinaryIO, at_least: int | None) -> Image.Image:
-    start = file.read(2)
-    if not start:
-        raise ValueError("the file is empty")
-    if start == b"\xff\xd8":
-        # Some cameras omit a JPEG's end marker. These zeros stand in for it, but not for missing rows.
-        file = io.BytesIO(start + file.read() + bytes(16))
-    try:
-        image = Image.open(file, formats=_FORMATS)
-    except UnidentifiedImageError:
-        raise ValueError("not a picture in a known format") from None
-    except Image.DecompressionBombError:
-        raise ValueError(f"far above the limit of {MAX_PIXELS // 10**6} megapixels") from None
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{image.width} x {image.height} is above the limit of {MAX_PIXELS // 10**6} megapixels")
-    whole = image.size
-    if at_least:
-        image.draft(None, (at_least, at_least))
-    image.load()
-    decoded, shown = image.size, _as_shown(image)
-    if decoded != whole:
-        shown.info["whole_size"] = whole if shown.size == decoded else whole[::-1]
+    return _as_shown(from_file(file, at_least), at_least)
+
+
+def _as_shown(stored: Stored, at_least: int | None = None, shared: bool = False) -> Image.Image:
+    """Each step replaces `stored.image`, so that no more than two copies are ever in memory."""
+    size, factor = stored.image.size, 1
+    if at_least and math.prod(size) > _HUGE:
+        factor = min(max(min(*size, *stored.size) // at_least, 1), 8)
+    decoded = stored.image.im if shared else None
+    stored.image = _in_srgb(stored, factor)
+    reduced = stored.image.size != stored.size
+    if stored.orientation in _UPRIGHT:
+        stored.image = stored.image.transpose(_UPRIGHT[stored.orientation])
+    shown = pillow.to_callers(stored.image.copy() if stored.image.im is decoded else stored.image)
+    if reduced:
+        shown.info["whole_size"] = stored.size[::-1] if stored.orientation >= 5 else stored.size
     return shown
 
 
-def _as_shown(image: Image.Image) -> Image.Image:
-    ImageOps.exif_transpose(image, in_place=True)
-    profile = image.info.get("icc_profile")
-    if image.mode.startswith(("I", "F")):
-        image = _to_8_bits(image)
-    alpha = None
-    if image.has_transparency_data:
-        image = image.convert("LA" if image.mode in ("L", "LA", "La") else "RGBA")
-        image, alpha = image.convert(image.mode[:-1]), image.getchannel("A")
-    if image.mode not in ("RGB", "L", "CMYK", "LAB"):
-        image = image.convert("RGB")
-    if profile and (transform := _to_srgb(profile, image.mode)):
-        image = transform.apply(image)
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    if alpha:
-        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    image.info = {}  # all of it has been applied, and must not be applied again
-    return image
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    values = np.nan_to_num(np.asarray(image))
-    if image.mode == "F":
-        values = values * 255 if values.max() <= 1 else values
-    elif image.mode != "I" or values.max() > 255:
-        values = values >> 8
-    return Image.fromarray(values.clip(0, 255).astype(np.uint8))
-
-
-@lru_cache(maxsize=32)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None where there is nothing to do. Viewers ignore a profile that is damaged or does not fit."""
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if ImageCms.getProfileDescription(source).startswith("sRGB"):
-            return None
-        # Without its one-pixel cache, a transform can be shared by threads.
-        return ImageCms.buildTransform(source, _SRGB, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
-    except (OSError, ImageCms.PyCMSError):
-        return None
+def _in_srgb(stored: Stored, factor: int) -> Image.Image:
+    """In mode RGB, and smaller by `factor`."""
+    image, profile, cicp = stored.image, stored.profile, stored.cicp
+    plain = image.mode in ("RGB", "L") and not image.has_transparency_data
+    parts = strips(image, factor)
+    if grey.is_deep(image, stored.depth):
+        parts = map(grey.to_8_bits(image, stored.depth), parts)
+    elif plain and not colour.needs_conversion(profile, cicp, image.mode):
+        return colour.to_srgb(image.reduce(factor) if factor > 1 else image, None, None)
+    parts = (colour.to_srgb(part, profile, cicp) for part in parts)
+    if factor > 1:
+        parts = (part.reduce(factor) for part in parts)
+    first, height = next(parts), math.ceil(image.height / factor)
+    if first.height == height:
+        return first
+    whole = pillow.Image.new("RGB", (first.width, height), None)
+    for index, part in enumerate(chain([first], parts)):
+        whole.paste(part, (0, index * first.height))
+    return whole

@@ -1,0 +1,87 @@
+"""NumPy arrays and torch tensors as pictures."""
+
+import sys
+from typing import Any, Protocol, TypeGuard
+
+import numpy as np
+
+from vmt.base.errors import VmtError
+from vmt.data.io.imaging.grey import fits, limits_of, sample_of, to_bytes
+from vmt.data.io.imaging.pillow import Image
+from vmt.data.io.imaging.stored import Depth
+
+_CHANNELS = (1, 3, 4)
+
+
+class NotAPicture(VmtError, TypeError):
+    """A value that is no picture. The call is wrong, not one of its files, so no job goes on after it."""
+
+
+class Tensor(Protocol):
+    """torch's, which is not imported here: `vmt check` runs without it."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def detach(self) -> Any: ...
+
+
+def is_array(value: object) -> TypeGuard[np.ndarray | Tensor]:
+    return isinstance(value, (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", np.ndarray)))
+
+
+def channel_axis(array: np.ndarray | Tensor) -> int | None:
+    """None for grey without one. Each library's own layout comes first."""
+    shape = tuple(array.shape)
+    if len(shape) == 2 and all(shape):
+        return None
+    for axis in (2, 0) if isinstance(array, np.ndarray) else (0, 2):
+        if len(shape) == 3 and all(shape) and shape[axis] in _CHANNELS:
+            return axis
+    raise NotAPicture(
+        f"the shape {shape} is not one picture's: give an array as (height, width, channels) or a tensor as "
+        "(channels, height, width), with 1, 3 or 4 channels, or grey as (height, width)"
+    )
+
+
+def from_array(array: np.ndarray | Tensor) -> Image.Image:
+    """In mode L, RGB or RGBA."""
+    axis = channel_axis(array)
+    values = np.asarray(array) if isinstance(array, np.ndarray) else _to_numpy(array.detach())
+    values = _to_bytes(values[..., None] if axis is None else np.moveaxis(values, axis, 2))
+    return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+
+
+def _to_numpy(tensor: Any) -> np.ndarray:
+    try:
+        tensor = tensor.cpu()
+        return (tensor.float() if tensor.is_floating_point() else tensor).numpy()  # NumPy has no bf16
+    except (TypeError, RuntimeError) as error:  # sparse, quantized or without data
+        raise NotAPicture(f"this tensor is not a picture: {error}") from None
+
+
+def _to_bytes(values: np.ndarray) -> np.ndarray:
+    """`values` is (height, width, channels)."""
+    kind = values.dtype.kind
+    if values.dtype == np.uint8:
+        return values
+    if kind == "b":
+        return values * np.uint8(255)
+    if kind not in "uif":
+        raise NotAPicture(f"an array of {values.dtype} is not a picture")
+    if kind == "u" and values.itemsize == 2:  # on the scale of a 16-bit file; alpha is always on the full one
+        colour, alpha = values[..., :3], values[..., 3:] >> 8
+        return np.dstack([to_bytes(colour, *limits_of(sample_of(colour), Depth())), alpha.astype(np.uint8)])
+    sample = sample_of(values)
+    low, high = float(sample.min()), float(sample.max())
+    if not np.isfinite([low, high]).all():
+        raise NotAPicture("an array with NaN or infinite values is not a picture")
+    if kind == "f" and fits(sample, 0, 1):
+        return to_bytes(values, 0, 1)
+    # Normalized values reach about 3, and may all be positive; so small ones count only if they are whole.
+    whole = low >= 0 and high <= 255 and (sample == sample.round()).all()
+    if whole or (kind == "f" and high > 16 and fits(sample, 0, 255)):
+        return to_bytes(values, 0, 255)
+    raise NotAPicture(
+        f"values from {low:.4g} to {high:.4g} are not pixels: give 0 to 255, or floats from 0 to 1, "
+        "without normalizing them (vmt does that)"
+    )
