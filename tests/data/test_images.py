@@ -172,3 +172,11 @@ def test_strips_and_early_reduction_give_the_same_picture(name, awkward, monkeyp
         monkeypatch.setattr(images, "_HUGE", 1000)
         small = vmt.read_image(awkward.folder / name, at_least=40)
         assert (small.tobytes(), small.info) == (whole.reduce(4).tobytes(), {"whole_size": (240, 160)})
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_huge_picture_is_turned_strip_by_strip(orientation, awkward, monkeypatch):
+    whole = vmt.read_image(path := awkward.folder / f"turned-{orientation}.jpg")
+    monkeypatch.setattr("vmt.data.io.imaging.stored._STRIP_PIXELS", 7 * 240)
+    monkeypatch.setattr(images, "_HUGE", 1000)
+    assert vmt.read_image(path) == whole

@@ -6,7 +6,6 @@ import os
 import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -152,37 +151,54 @@ def _decode(file: BinaryIO, at_least: int | None) -> Image.Image:
 
 
 def _as_shown(stored: Stored, at_least: int | None = None, shared: bool = False) -> Image.Image:
-    """Each step replaces `stored.image`, so that no more than two copies are ever in memory."""
-    size, factor = stored.image.size, 1
-    if at_least and math.prod(size) > _HUGE:
-        factor = min(max(min(*size, *stored.size) // at_least, 1), 8)
-    decoded = stored.image.im if shared else None
-    stored.image = _in_srgb(stored, factor)
-    reduced = stored.image.size != stored.size
-    if stored.orientation in _UPRIGHT:
-        stored.image = stored.image.transpose(_UPRIGHT[stored.orientation])
-    shown = pillow.to_callers(stored.image.copy() if stored.image.im is decoded else stored.image)
-    if reduced:
-        shown.info["whole_size"] = stored.size[::-1] if stored.orientation >= 5 else stored.size
+    """`shared` says that the stored pixels are the caller's."""
+    huge = math.prod(stored.image.size) > _HUGE
+    factor = min(max(min(*stored.image.size, *stored.size) // at_least, 1), 8) if huge and at_least else 1
+    turned = stored.orientation != 1
+    if _needs_conversion(stored) or factor > 1 or (huge and turned):
+        image = _by_strips(stored, factor, huge)
+    else:
+        image = _upright(stored.image, stored.orientation)
+        if image.mode != "RGB" or (shared and not turned):
+            image = image.convert("RGB")  # a copy in either case
+    shown = pillow.to_callers(image)
+    if shown.size != (whole := stored.size[::-1] if stored.orientation >= 5 else stored.size):
+        shown.info["whole_size"] = whole
     return shown
 
 
-def _in_srgb(stored: Stored, factor: int) -> Image.Image:
-    """In mode RGB, and smaller by `factor`."""
-    image, profile, cicp = stored.image, stored.profile, stored.cicp
-    plain = image.mode in ("RGB", "L") and not image.has_transparency_data
-    parts = strips(image, factor)
-    if grey.is_deep(image, stored.depth):
-        parts = map(grey.to_8_bits(image, stored.depth), parts)
-    elif plain and not colour.needs_conversion(profile, cicp, image.mode):
-        return colour.to_srgb(image.reduce(factor) if factor > 1 else image, None, None)
-    parts = (colour.to_srgb(part, profile, cicp) for part in parts)
+def _upright(image: pillow.Image.Image, orientation: int) -> pillow.Image.Image:
+    return image if orientation == 1 else image.transpose(_UPRIGHT[orientation])
+
+
+def _needs_conversion(stored: Stored) -> bool:
+    image = stored.image
+    return (
+        image.mode not in ("RGB", "L")
+        or image.has_transparency_data
+        or grey.is_deep(image, stored.depth)
+        or colour.needs_conversion(stored.profile, stored.cicp, image.mode)
+    )
+
+
+def _by_strips(stored: Stored, factor: int, huge: bool) -> pillow.Image.Image:
+    """Converted, reduced by `factor` and turned, with no whole copy for each step."""
+    height = math.ceil(stored.image.height / factor)
+    parts = strips(stored.image, factor)
+    if grey.is_deep(stored.image, stored.depth):
+        parts = map(grey.to_8_bits(stored.image, stored.depth), parts)
+    parts = (colour.to_srgb(part, stored.profile, stored.cicp) for part in parts)
     if factor > 1:
         parts = (part.reduce(factor) for part in parts)
-    first, height = next(parts), math.ceil(image.height / factor)
-    if first.height == height:
-        return first
-    whole = pillow.Image.new("RGB", (first.width, height), None)
-    for index, part in enumerate(chain([first], parts)):
-        whole.paste(part, (0, index * first.height))
+    if huge:  # as arrays, pixels take three bytes and not four; the source is freed before the result is made
+        parts = map(pillow.Image.fromarray, [np.asarray(part) for part in parts])
+        del stored.image
+
+    whole, top, sideways = None, 0, stored.orientation >= 5
+    for part in parts:
+        whole = whole or pillow.Image.new("RGB", (height, part.width) if sideways else (part.width, height), None)
+        at = height - top - part.height if stored.orientation in (3, 4, 6, 7) else top  # their first row comes last
+        whole.paste(_upright(part, stored.orientation), (at, 0) if sideways else (0, at))
+        top += part.height
+    assert whole
     return whole

@@ -21,10 +21,15 @@ _PIXEL_TAGS = {
     *(320, 332, 529, 530, 531, 532),  # palette, inks and YCbCr
 }
 _SENSOR_DATA = (32803, 34892)  # the photometric interpretations CFA and LinearRaw
-_UNSIGNED, _SIGNED = 1, 2
+_UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 
-for _order, _rawmode in ((b"II", "F;64F"), (b"MM", "F;64BF")):  # NumPy's default type, which Pillow can unpack
-    TiffImagePlugin.OPEN_INFO.setdefault((_order, 1, (3,), 1, (64,), ()), ("F", _rawmode))
+# Grey that Pillow can unpack, but does not list: doubles, and in older releases big-endian unsigned integers.
+for _order, _kind, _bits, _modes in (
+    (b"II", _FLOAT, 64, ("F", "F;64F")),
+    (b"MM", _FLOAT, 64, ("F", "F;64BF")),
+    (b"MM", _UNSIGNED, 32, ("I", "I;32B")),
+):
+    TiffImagePlugin.OPEN_INFO.setdefault((_order, 1, (_kind,), 1, (_bits,), ()), _modes)
 
 
 def decode(file: BinaryIO, at_least: int | None) -> Stored:
@@ -36,6 +41,10 @@ def decode(file: BinaryIO, at_least: int | None) -> Stored:
     directory = tags.packed(_PIXEL_TAGS)
     before, after = range(len(header), tags.offset), range(tags.offset + len(directory), file.seek(0, io.SEEK_END))
     image = Image.open(spliced(file, [header, before, directory, after]), formats=["TIFF"])
+    tile = image.tile[0]
+    if tile.codec_name == "libtiff" and image.mode in ("I", "F") and isinstance(tile.args, tuple):
+        # libtiff returns the machine's byte order, and Pillow 11 would swap it again.
+        image.tile = [tile._replace(args=(tile.args[0].replace("B", "N"), *tile.args[1:]))]
     image.load()
     return Stored(image, size, orientation_of(tags, tags.content(_XMP)), tags.content(_ICC), depth=depth)
 
