@@ -3,13 +3,14 @@
 import io
 import random
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from vmt.data.io.imaging.exif import orientation_of
 from vmt.data.io.imaging.pillow import JpegImagePlugin
-from vmt.data.io.imaging.stored import Stored, load, strips
+from vmt.data.io.imaging.stored import Stored, load, read_at, strips
 
 _SOI, _EOI = b"\xff\xd8", b"\xff\xd9"
 _SOS, _APP0, _APP1, _APP2, _APP14 = 0xDA, 0xE0, 0xE1, 0xE2, 0xEE
@@ -20,7 +21,7 @@ _CUT_SHORT = "the file is truncated"
 
 
 def decode(file: BinaryIO, at_least: int | None) -> Stored:
-    data = file.read()
+    data = read_at(file, 0, sys.maxsize)  # of a known size, it is read without a second copy
     header, exif, xmp, profile = [_SOI], b"", b"", []
     for marker, start, end in _segments(data):
         content = data[start + 4 : end]
@@ -87,7 +88,7 @@ def _last_scan(data: bytes) -> int:
             first, last, approximation = content[-3:] if progressive else (0, 63, 0)
             if approximation & 15 == 0:
                 missing -= {(component, index) for component in content[1:-3:2] for index in range(first, last + 1)}
-            if not missing:
+            if not missing and end < len(data):
                 return end
     raise ValueError(_CUT_SHORT)
 
