@@ -56,9 +56,7 @@ BOXES = {
         "obj_train_data/a.jpg obj_valid_data/a.jpg",
         for_splits({"obj_{}_data/a.txt": LINE})
         | {"train.txt": "data/obj_train_data/a.jpg", "valid.txt": "data/obj_valid_data/a.jpg", "obj.names": "cat\n"}
-        | {
-            "obj.data": "classes = 1\ntrain = data/train.txt\nvalid = data/valid.txt\nnames = data/obj.names"
-        },
+        | {"obj.data": "classes = 1\ntrain = data/train.txt\nvalid = data/valid.txt\nnames = data/obj.names"},
     ),
     "COCO": (
         "train2017/a.jpg val2017/a.jpg",

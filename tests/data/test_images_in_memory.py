@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from tests.awkward import encoded
-from vmt.base.errors import UnreadableFile
-from vmt.data.io.images import NotAPicture, each_picture, name_of, read_image
+from vmt.base.errors import UnreadableFile, WrongType
+from vmt.data.io.images import each_picture, name_of, read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 PLANES = torch.from_numpy(PIXELS).permute(2, 0, 1)
@@ -92,7 +92,7 @@ def test_a_stream_that_cannot_seek():
     ],
 )
 def test_what_is_no_picture_is_the_callers_fault(value):
-    with pytest.raises(NotAPicture):
+    with pytest.raises(WrongType):
         read_image(value)
 
 
@@ -125,7 +125,7 @@ class Table:
 
 @pytest.mark.parametrize("value", [{"a.png": 1}, Table(), None, 7, 0.5, np.zeros(5), torch.zeros(2, 9, 9)])
 def test_what_holds_no_pictures_raises_at_once(value):
-    with pytest.raises(NotAPicture):
+    with pytest.raises(WrongType):
         each_picture(value)
 
 

@@ -7,12 +7,12 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from vmt.apps.runner import Pictures, Runner
+from vmt.apps.runner import Runner
 from vmt.base.card import Generation
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.base.threads import chunks
-from vmt.data.io.images import Picture
+from vmt.data.io.images import Picture, Pictures
 from vmt.infer.captioning import prompt_ids
 from vmt.infer.optimize import Mode
 from vmt.infer.writing import write_all

@@ -6,11 +6,12 @@ from itertools import chain
 
 from torch import Tensor
 
-from vmt.apps.runner import Pictures, Runner, each_text
+from vmt.apps.runner import Runner, each_text
 from vmt.base.card import Card
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.base.threads import chunks
+from vmt.data.io.images import Pictures
 from vmt.data.text import Sequences, too_long
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import Outcome

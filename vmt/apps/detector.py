@@ -7,12 +7,12 @@ from typing import cast
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from vmt.apps.runner import Pictures, Runner, each_picture
+from vmt.apps.runner import Runner
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.base.fonts import fonts_for
 from vmt.base.threads import core_count, ordered_map
-from vmt.data.io.images import Picture, name_of, read_image
+from vmt.data.io.images import Picture, Pictures, each_picture, name_of, read_image
 from vmt.infer.detection import Size, found_rows
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import finite, map_streams

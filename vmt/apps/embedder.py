@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from vmt.apps.runner import Pictures, Runner, each_text
+from vmt.apps.runner import Runner, each_text
 from vmt.base.console import log
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
+from vmt.data.io.images import Pictures
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import Outcome
 from vmt.models.base import Model

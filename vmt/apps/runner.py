@@ -1,21 +1,18 @@
 """A model made ready to run: loaded, on its device, and optimized."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from vmt.base.console import track
 from vmt.base.errors import WrongType, require
 from vmt.base.files import PathLike, remembered
 from vmt.base.hardware import pick_device, reuse_freed_memory
-from vmt.data.io.images import Picture
-from vmt.data.io.walk import expand
+from vmt.data.io.images import Pictures, each_picture
 from vmt.data.text import Sequences
 from vmt.hub.identity import files_state, fingerprint
 from vmt.hub.loading import locate, read_checkpoint
@@ -24,9 +21,6 @@ from vmt.infer.streams import Outcome, finite, map_pictures, map_streams
 from vmt.models.base import Model
 from vmt.models.clip import CLIP
 from vmt.passes.linear import is_packed
-
-Pictures = Picture | Iterable[Picture]
-"""Files and PIL images; or a single one; or a single folder, for the pictures in it."""
 
 _TOKENS_AT_ONCE = 4096
 
@@ -95,12 +89,6 @@ class Runner:
 
     def over_pictures(self, function: Callable[[Tensor], Tensor], pictures: Pictures) -> Iterator[Outcome]:
         return map_pictures(function, each_picture(pictures), self.model.processor, self.device, self.mode != "exact")
-
-
-def each_picture(pictures: Pictures) -> Iterable[Picture]:
-    if isinstance(pictures, str | os.PathLike):
-        return expand([pictures])
-    return [pictures] if isinstance(pictures, Image.Image) else pictures
 
 
 def each_text(texts: object) -> Iterator[str]:

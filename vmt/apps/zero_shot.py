@@ -10,12 +10,11 @@ from torch import Tensor
 from vmt.apps.classifier import Classifier
 from vmt.apps.embedder import DEFAULT_MODEL, Embedder
 from vmt.apps.prompts import PLAIN_TEMPLATE, Labels, label_embeddings, read_labels, read_templates
-from vmt.apps.runner import each_picture
 from vmt.base.errors import VmtError, require, some
 from vmt.base.files import PathLike
 from vmt.data.formats.hints import Hints
 from vmt.data.formats.recognise import find_splits
-from vmt.data.io.images import Picture
+from vmt.data.io.images import Picture, each_picture
 from vmt.data.labelled import Labelled
 from vmt.hub.saving import save
 from vmt.infer.metrics import multi_hot

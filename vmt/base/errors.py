@@ -24,7 +24,7 @@ class UnreadableFile(VmtError):
 
 
 class WrongType(VmtError, TypeError):
-    """An input is not of a type that stands for a picture, or for a text."""
+    """An input is not of a type that stands for a picture, or for a text. No job goes on after it."""
 
 
 class UnknownName(VmtError):

@@ -1,6 +1,5 @@
 """A model's own preprocessing, as its card states it."""
 
-import os
 from collections.abc import Iterable
 from fractions import Fraction
 
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from vmt.base.card import Card, ImageInput, TextInput
 from vmt.base.errors import UnreadableFile, VmtError
-from vmt.data.io.images import Picture, read_image
+from vmt.data.io.images import Picture, Pictures, each_picture, read_image
 from vmt.data.text import Sequences, Tokenizer, encode_all
 
 Box = tuple[float, float, float, float]
@@ -51,14 +50,12 @@ class Processor:
             raise VmtError("this model does not take pictures")
         return self.card.image
 
-    def images(self, pictures: Picture | Iterable[Picture]) -> Tensor:
-        """Paths or PIL images to (batch, 3, height, width), pixel for pixel as the model's authors did it.
+    def images(self, pictures: Pictures) -> Tensor:
+        """Pictures to (batch, 3, height, width), pixel for pixel as the model's authors did it.
 
         Pictures that keep their own shapes are padded with zeros below and to the right.
         """
-        if isinstance(pictures, str | os.PathLike | Image.Image):
-            pictures = [pictures]
-        images = [self.read(picture) for picture in pictures]
+        images = [self.read(picture) for picture in each_picture(pictures)]
         if len({image.size for image in images}) < 2:
             return self.normalize(self.stack(images))
         width, height = map(max, zip(*(image.size for image in images), strict=True))

@@ -11,10 +11,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from vmt.base.errors import UnreadableFile
+from vmt.base.errors import UnreadableFile, WrongType
 from vmt.base.files import PathLike
 from vmt.data.io.imaging import colour, grey, pillow
-from vmt.data.io.imaging.arrays import NotAPicture as NotAPicture
 from vmt.data.io.imaging.arrays import Tensor, channel_axis, from_array, is_array
 from vmt.data.io.imaging.decoding import from_file, from_image
 from vmt.data.io.imaging.pillow import MAX_PIXELS as MAX_PIXELS
@@ -42,7 +41,7 @@ _UPRIGHT = {  # by EXIF orientation; from 5 on, width and height swap
 def read_image(source: Picture, at_least: int | None = None) -> Image.Image:
     """The upright sRGB picture, which shares no pixels with `source`.
 
-    A bad file raises `UnreadableFile`, and a value that is no picture raises `NotAPicture`.
+    A bad file raises `UnreadableFile`, and a value that is no picture raises `WrongType`.
 
     With `at_least`, a file may be read at a smaller size, which saves time and memory: a JPEG at a half,
     quarter or eighth, a HEIC as its thumbnail, and others above 100 megapixels. Both sides stay at least
@@ -64,7 +63,7 @@ def read_image(source: Picture, at_least: int | None = None) -> Image.Image:
             raise ValueError("a folder or device, not a picture")
         with open(source, "rb") as file:
             return _decode(file, at_least)
-    except (MemoryError, NotAPicture):  # no fault of a file's
+    except (MemoryError, WrongType):  # no fault of a file's
         raise
     except Exception as error:  # decoders raise many types on damaged files
         cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or "the file is damaged"
@@ -127,10 +126,10 @@ def _is_picture(value: object) -> bool:
     return callable(getattr(value, "read", None)) and not isinstance(value, io.TextIOBase)
 
 
-def _not_a_picture(value: object) -> NotAPicture:
+def _not_a_picture(value: object) -> WrongType:
     if isinstance(value, io.TextIOBase):
-        return NotAPicture(f'{name_of(value)} is open as text; open it with mode "rb"')
-    return NotAPicture(
+        return WrongType(f'{name_of(value)} is open as text; open it with mode "rb"')
+    return WrongType(
         f"{type(value).__name__} is not a picture: give a path, a PIL image, a file's bytes, "
         "a binary file, a NumPy array or a torch tensor"
     )
@@ -142,7 +141,7 @@ def _content(source: Any) -> bytes:
     with suppress(AttributeError, OSError):  # as Pillow does: a buffer that was just written stands at its end
         source.seek(0)
     if not isinstance(content := source.read(), bytes | bytearray):
-        raise NotAPicture(f"{name_of(source)} gives {type(content).__name__}, not bytes")
+        raise WrongType(f"{name_of(source)} gives {type(content).__name__}, not bytes")
     return bytes(content)
 
 

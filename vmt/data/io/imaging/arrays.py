@@ -5,16 +5,12 @@ from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
-from vmt.base.errors import VmtError
+from vmt.base.errors import WrongType
 from vmt.data.io.imaging.grey import fits, limits_of, sample_of, to_bytes
 from vmt.data.io.imaging.pillow import Image
 from vmt.data.io.imaging.stored import Depth
 
 _CHANNELS = (1, 3, 4)
-
-
-class NotAPicture(VmtError, TypeError):
-    """A value that is no picture. The call is wrong, not one of its files, so no job goes on after it."""
 
 
 class Tensor(Protocol):
@@ -37,7 +33,7 @@ def channel_axis(array: np.ndarray | Tensor) -> int | None:
     for axis in (2, 0) if isinstance(array, np.ndarray) else (0, 2):
         if len(shape) == 3 and all(shape) and shape[axis] in _CHANNELS:
             return axis
-    raise NotAPicture(
+    raise WrongType(
         f"the shape {shape} is not one picture's: give an array as (height, width, channels) or a tensor as "
         "(channels, height, width), with 1, 3 or 4 channels, or grey as (height, width)"
     )
@@ -56,7 +52,7 @@ def _to_numpy(tensor: Any) -> np.ndarray:
         tensor = tensor.cpu()
         return (tensor.float() if tensor.is_floating_point() else tensor).numpy()  # NumPy has no bf16
     except (TypeError, RuntimeError) as error:  # sparse, quantized or without data
-        raise NotAPicture(f"this tensor is not a picture: {error}") from None
+        raise WrongType(f"this tensor is not a picture: {error}") from None
 
 
 def _to_bytes(values: np.ndarray) -> np.ndarray:
@@ -67,21 +63,21 @@ def _to_bytes(values: np.ndarray) -> np.ndarray:
     if kind == "b":
         return values * np.uint8(255)
     if kind not in "uif":
-        raise NotAPicture(f"an array of {values.dtype} is not a picture")
+        raise WrongType(f"an array of {values.dtype} is not a picture")
     if kind == "u" and values.itemsize == 2:  # on the scale of a 16-bit file; alpha is always on the full one
         colour, alpha = values[..., :3], values[..., 3:] >> 8
         return np.dstack([to_bytes(colour, *limits_of(sample_of(colour), Depth())), alpha.astype(np.uint8)])
     sample = sample_of(values)
     low, high = float(sample.min()), float(sample.max())
     if not np.isfinite([low, high]).all():
-        raise NotAPicture("an array with NaN or infinite values is not a picture")
+        raise WrongType("an array with NaN or infinite values is not a picture")
     if kind == "f" and fits(sample, 0, 1):
         return to_bytes(values, 0, 1)
     # Normalized values reach about 3, and may all be positive; so small ones count only if they are whole.
     whole = low >= 0 and high <= 255 and (sample == sample.round()).all()
     if whole or (kind == "f" and high > 16 and fits(sample, 0, 255)):
         return to_bytes(values, 0, 255)
-    raise NotAPicture(
+    raise WrongType(
         f"values from {low:.4g} to {high:.4g} are not pixels: give 0 to 255, or floats from 0 to 1, "
         "without normalizing them (vmt does that)"
     )
