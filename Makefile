@@ -1,20 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint gpu
+.PHONY: demo test test-slow lint lock gpu
 
 demo: .venv/installed
 	$(BIN)/python recipes/vit_imagenet.py
 	$(BIN)/python docs/demo.py
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -m slow
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Brings constraints.txt in line with pyproject.toml, for every platform. It needs uv. UPGRADE=--upgrade moves every pin.
+lock:
+	uv pip compile pyproject.toml --extra demo --extra test --universal --python-version 3.11 $(UPGRADE) \
+		--no-annotate --custom-compile-command 'make lock' --quiet --output-file constraints.txt
 
 # With the machine's own Python and torch, and no network: see docs/performance.md.
 gpu:
@@ -23,10 +31,10 @@ gpu:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -e '.[demo]'
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -c constraints.txt -e '.[demo]'
 	touch $@
 
-.venv/installed-test: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -e '.[test]'
+.venv/installed-test: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -c constraints.txt -e '.[test]'
 	touch $@

@@ -5,7 +5,20 @@ import pytest
 import torch
 
 from tests.awkward import write_awkward_pictures
-from tests.helpers import tiny_clip, write_classes
+from tests.helpers import SWIN_T, VIT_S, tiny_clip, write_classes
+
+SMALL_MODELS = {VIT_S, SWIN_T, "facebook/dinov2-small", "facebook/detr-resnet-50", "google-t5/t5-small"}  # 0.7 GB
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that downloads is `slow`, unless its mark or its parameters name only small models."""
+    for item in items:
+        if mark := item.get_closest_marker("hub"):
+            values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+            named = {*mark.args, *(each for each in values if isinstance(each, str) and "/" in each)}
+            if not (named and named <= SMALL_MODELS):
+                item.add_marker("slow")
 
 
 @pytest.fixture(scope="session", autouse=True)

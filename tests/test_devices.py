@@ -118,3 +118,13 @@ def test_long_kernels_train_in_the_devices_precision(kernel, device):
     expected = gradient()
     with model.to(device).autocast():
         assert torch.cosine_similarity(gradient(), expected, 0) > 0.99
+
+
+def test_a_step_needs_no_foreach_support(device, monkeypatch):
+    """torch's helpers refuse to be forced onto foreach kernels on a device that lacks them, as MPS does."""
+    for name in ("_has_foreach_support", "_device_has_foreach_support"):
+        monkeypatch.setattr(torch.nn.utils.clip_grad, name, lambda *_: False)
+    model, settings = vmt.create("vit_micro"), Settings(device=device)
+    stepper = Stepper(Classification(model), make_optimizer(model, settings), settings, 10)
+    batch = {"pixels": torch.zeros(4, 32, 32, 3).byte(), "labels": torch.ones(4, 1).long()}
+    assert stepper.take({name: each.to(device) for name, each in batch.items()})["grad_norm"] > 0

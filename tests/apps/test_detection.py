@@ -24,7 +24,7 @@ from vmt.train.detection import Detection
 DETR = "facebook/detr-resnet-50"
 
 
-@pytest.mark.hub
+@pytest.mark.hub(DETR)
 @torch.no_grad()
 def test_detr_is_transformers_detr():
     model, reference = vmt.load(DETR), transformers.DetrForObjectDetection.from_pretrained(DETR).eval()

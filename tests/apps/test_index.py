@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import os
 import random
@@ -126,6 +127,30 @@ def test_other_weights_are_refused_by_name(photos, tmp_path):
     assert len(vmt.Index(tmp_path / "i").search("red")) == 10
 
 
+@pytest.mark.parametrize("noted", [True, False])
+def test_the_same_weights_in_another_architecture_are_refused(noted, index, clip_folder, tmp_path):
+    if not noted:  # as release 0.3.0 left it
+        index.store.run("DELETE FROM facts WHERE name = 'behaviour'")
+    card = json.loads((shutil.copytree(clip_folder, tmp_path / "m") / "card.json").read_text())
+    card["architecture"]["image"]["dropout"] = 0.5
+    (tmp_path / "m/card.json").write_text(json.dumps(card))
+    assert len(vmt.Index(index.folder, tmp_path / "m").search("red")) == 10
+    card["architecture"]["image"]["activation"] = "quick_gelu"
+    (tmp_path / "m/card.json").write_text(json.dumps(card))
+    with pytest.raises(vmt.VmtError, match="image.activation was gelu, is quick_gelu"):
+        vmt.Index(index.folder, tmp_path / "m")
+
+
+def test_a_damaged_vector_is_left_out_and_then_encoded_again(index, caplog):
+    before = index.search("red", 12)
+    index.store.run("UPDATE vectors SET vector = zeroblob(length(vector)) WHERE id = 3")
+    opened = vmt.Index(index.folder, mode="exact")
+    assert len(opened.search("red", 12)) == 11
+    assert "damaged" in caplog.text
+    assert changes(opened) == {"added": 1, "unchanged": 11}
+    assert [hit.path for hit in opened.search("red", 12)] == [hit.path for hit in before]
+
+
 def test_a_model_in_memory_is_kept_with_the_index(photos, tmp_path):
     (made := vmt.Index(tmp_path / "i", tiny_clip(3))).update(photos)
     assert vmt.Index(tmp_path / "i").search("red") == made.search("red")
@@ -222,8 +247,13 @@ def test_a_large_index_is_searched_through_its_codes(tmp_path, monkeypatch):
             assert {hit.id - 1 for hit in index.nearest(query, 3, folder)} == set(order[order % share == 0][:3])
     assert len(index._nearest._ids) == 1000
     assert [[hit.id - 1 for hit in group] for group in index.duplicates(0.999)] == [[17, 8999]]
-    (tmp_path / "codes.faiss").write_bytes(b"damaged")
-    assert vmt.Index(tmp_path).nearest(exact[5], 1)[0].id == 6
+    content = (tmp_path / "codes.faiss").read_bytes()
+    (tmp_path / "codes.faiss").write_bytes(content[:30_000] + bytes(100_000) + content[130_000:])
+    assert [vmt.Index(tmp_path).nearest(exact[row], 1)[0].id - 1 for row in range(0, 8000, 999)] == list(
+        range(0, 8000, 999)
+    )
+    codes.refresh_codes(index.store)
+    assert codes.read_codes(index.store)[1] == 9000
 
 
 @pytest.mark.hub

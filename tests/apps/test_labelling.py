@@ -1,6 +1,7 @@
 import shutil
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from PIL import Image
@@ -22,8 +23,12 @@ def test_a_bad_photo_shifts_no_row(colour_run, colours, awkward):
     assert [None if result.error else result.labels[0].label for result in results] == names
     assert "cut-off.jpg" in results[0].error
     assert sum(each.score for each in results[1].labels) == pytest.approx(1)
-    vectors = vmt.Embedder(colour_run / "best").images(inputs)
-    assert vectors.norm(dim=1).round().tolist() == [float(name is not None) for name in names]
+    embedder = vmt.Embedder(colour_run / "best")
+    with pytest.raises(vmt.VmtError, match="cut-off.jpg"):
+        embedder.images(inputs)
+    vectors = embedder.images(inputs, keep_going=True)
+    assert vectors.isnan().all(1).tolist() == [name is None for name in names]
+    assert vectors[1].norm().item() == pytest.approx(1)
 
 
 def test_classify_reports_each_file(cli, colour_run, awkward):
@@ -223,8 +228,9 @@ def test_label_embeddings_are_cached_by_weights_mode_and_prompts(tmp_path, monke
     vmt.save(tiny_clip(1), tmp_path / "m")
     assert [encodes(), encodes()] == [1, 0]
     for path in (tmp_path / "cache/labels").iterdir():
-        path.write_bytes(path.read_bytes()[:150])
-    assert encodes()
+        content = path.read_bytes()
+        path.write_bytes(content[:150] + bytes(8) + content[158:])
+    assert [encodes(), encodes()] == [1, 0]
 
 
 def test_check_finds_one_picture_in_two_classes(cli, tmp_path):
@@ -249,3 +255,19 @@ def test_a_table_with_labels_and_captions_is_scored_on_either(cli, clip_folder, 
     (table := tmp_path / "t.csv").write_text("\n".join(["photo,category,description", *rows]))
     assert "top1" in cli("eval", table, "--model", clip_folder, "--json").lines[0]
     assert "text_to_image" in cli("eval", table, "--model", clip_folder, "--captions", "--json").lines[0]
+
+
+def test_every_picture_format_is_trained_on(cli, awkward, tmp_path):
+    for name in ("a", "b"):
+        shutil.copytree(awkward.folder, tmp_path / "d" / name)
+    flags = "--model", "vit_micro", "--epochs", 1, "--batch-size", 2, "--out", tmp_path / "run"
+    done = cli("train", "vit_imagenet", "--data", tmp_path / "d", "--val", tmp_path / "d", *flags)
+    assert done.status == 0
+    assert done.err.count("skipped") == 2 * len(awkward.broken)
+    assert f"\na,a,{len(awkward.shown)}," in (tmp_path / "run/classes.csv").read_text()
+
+
+def test_the_awkward_pictures_have_every_documented_format(awkward):
+    pillow_heif.register_heif_opener()
+    formats = {Image.open(awkward.folder / name).format for name in awkward.shown if "edited" not in name}
+    assert formats >= {"JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "GIF", "BMP", "PPM", "JPEG2000"}

@@ -101,7 +101,7 @@ def scenario(folder, draws):
     splits = draws.choice([["train"], ["train", "val"], ["train", "val", "test"]])
     home = draws.choice(["", "images/", "photos/", "{split}/", "{split}_images/", "images/{split}/"])
     groups = draws.choice([[""], ["mugs/", "plates/"], ["2023/a/", "2024/a/"]])
-    start = draws.choice(["", "", "./", "C:/Shop/", "/mnt/old/", "https://shop.test/i/"])
+    start = draws.choice(["", "", "./", "C:/Shop/", "/mnt/disk/", "https://shop.test/i/"])
     suffix, with_home, files, rows = draws.choice([".jpg", ".jpg", ".JPG", ""]), draws.random() < 0.3, [], []
     for place, split in enumerate(splits):
         first = 0 if "{split}" in home else 10 * place

@@ -23,6 +23,7 @@ def no_gradients():
         yield
 
 
+@pytest.mark.hub(VIT_S)
 def test_timms_vit():
     ours, theirs = vmt.load(VIT_S), timm.create_model(f"hf-hub:{VIT_S}", pretrained=True).eval()
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))

@@ -1,26 +1,25 @@
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 
+import pyarrow.parquet
 import pytest
 import torch
 from PIL import Image
 
 import vmt
 from recipes import swin_imagenet, vit_imagenet
-from tests.helpers import ROOT, gap, history, scrambled, write_classes
-from vmt.base.files import read_json
-from vmt.base.outputs import write_json
+from tests.helpers import ROOT, gap, history, noise, scrambled, write_classes
 from vmt.data.splits import labelled_splits
 from vmt.train.classification import Classification
 from vmt.train.fit import fit
 from vmt.train.image_recipe import ClassifierSettings, classification_task, classifier_for, suited_defaults
 from vmt.train.optimizers import make_optimizer, rate_share
 from vmt.train.settings import parse
-from vmt.train.stepper import Stepper
 
 
 def flags(data, out, more=""):
@@ -44,6 +43,7 @@ def test_a_run_learns_and_leaves_its_files(colour_run, colours):
     assert vmt.load(colour_run / "last").card.labels == ["blue", "green", "red"]
 
 
+@pytest.mark.slow
 def test_killed_and_stopped_runs_end_with_the_same_weights(colours, tmp_path):
     every = "--epochs 12 --save-every 1 --randaugment 9 --mixup 0.5 --cutmix 1 --drop-path 0.2 --set dropout=0.1"
     vit_imagenet.main(flags(colours, tmp_path / "calm", every))
@@ -212,6 +212,7 @@ def test_swin_trains_by_its_recipe(colours, tmp_path):
     assert max(line.get("val_top1", 0) for line in history(tmp_path)) == 1
 
 
+@pytest.mark.slow
 def test_the_built_in_sample_reaches_95_percent(cli, tmp_path):
     done = cli("train", "vit_imagenet", "--out", tmp_path, "--json")
     assert (done.status, done.lines) == (0, history(tmp_path))
@@ -239,6 +240,7 @@ def test_a_wrong_flag_gets_one_line(more, message, cli, colours, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_24_layers_train_as_well_as_12(tmp_path):
     def final_loss(depth):
         plain = "--epochs 3 --optimizer adamw --lr 2e-3 --average 0 --smoothing 0"
@@ -250,23 +252,55 @@ def test_24_layers_train_as_well_as_12(tmp_path):
     assert final_loss(24) < 1.1 * final_loss(12) < 2
 
 
-def test_a_run_and_a_model_folder_of_format_1_go_on(colours, tmp_path, monkeypatch):
-    vit_imagenet.main(flags(colours, tmp_path / "calm", "--epochs 2"))
-    out, take = tmp_path / "old", Stepper.take
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Stepper, "take", lambda self, batch: take(self, batch) if self.step < 7 else 1 / 0)
-        vit_imagenet.main(flags(colours, out, "--epochs 2"))
-    expected, run, card = vmt.load(out / "last").card, read_json(out / "run.json"), read_json(out / "last/card.json")
-    state = torch.load(out / "resume.pt")
-    for name in ("parallel", "tensor_parallel", "lora", "importance", "ewc"):
-        del run["settings"][name]
-    del card["base"], card["merged_share"], card["image"]["longest"], state["shards"]
-    write_json(out / "run.json", run | {"format": 1})
-    write_json(out / "last/card.json", card | {"format": 1})
-    torch.save(state, out / "resume.pt")
-    assert vmt.load(out / "last").card == expected
-    vit_imagenet.main(flags(colours, out, "--epochs 2"))
-    assert weights(out) == weights(tmp_path / "calm")
+@pytest.mark.parametrize("place", [0.01, 0.5, 0.9, 0.999])
+def test_a_damaged_state_is_refused_and_the_last_model_stays(place, colour_run, colours, tmp_path):
+    out = shutil.copytree(colour_run, tmp_path / "run")
+    content, before = bytearray((out / "resume.pt").read_bytes()), weights(out)
+    start = int(place * (len(content) - 8192))
+    content[start : start + 8192] = bytes(8192)
+    (out / "resume.pt").write_bytes(content)
+    with pytest.raises(vmt.VmtError, match="resume.pt is damaged"):
+        vit_imagenet.main(flags(colours, out, "--epochs 8 --batch-size 16"))
+    assert weights(out) == before
+
+
+def test_resuming_notices_pictures_that_changed_under_their_names(tmp_path):
+    for number in range(10):
+        noise(number).save(write_classes(tmp_path / "d", red=1, blue=1) / ("red", "blue")[number % 2] / f"{number}.bmp")
+    vit_imagenet.main(flags(tmp_path / "d", tmp_path / "out", "--epochs 1"))
+    data = shutil.copytree(tmp_path / "d", tmp_path / "copy", copy_function=shutil.copyfile)
+    vit_imagenet.main(flags(data, tmp_path / "out", "--epochs 1"))
+    noise(99).save(data / "red/4.bmp")  # a BMP keeps its size
+    with pytest.raises(vmt.VmtError, match="pictures have changed under the same names"):
+        vit_imagenet.main(flags(data, tmp_path / "out", "--epochs 1"))
+
+
+def test_a_run_goes_on_with_flags_that_only_say_how_to_read_its_data(colours, tmp_path):
+    rows = [f"{path.relative_to(colours)},{path.parent.name}é" for path in sorted(colours.glob("*/*"))]
+    (table := tmp_path / "t.csv").write_text("\n".join(["path,label", *(f"{colours}/{row}" for row in rows)]))
+    vit_imagenet.main(flags(table, tmp_path / "out", "--epochs 1"))
+    table.write_text("\n".join(["Datei,Art", *rows]), "cp1252")
+    vit_imagenet.main(
+        flags(table, tmp_path / "out", f"--epochs 1 --encoding cp1252 --root {colours} --columns label=Art")
+    )
+    assert "resumed_from" in history(tmp_path / "out")[-1]
+
+
+@pytest.mark.parametrize("more", [["--probe"], ["--epochs", "30", "--lr", "2e-3"]])
+def test_pictures_with_none_of_the_labels_are_learned_from(more, colour_run, colours, tmp_path):
+    rows = [f"{path},{int('red' in path.parts)},{int('blue' in path.parts)}" for path in sorted(colours.glob("*/*"))]
+    (tmp_path / "t.csv").write_text("\n".join(["path,warm,cold", *rows]))
+    vit_imagenet.main([*f"--data {tmp_path}/t.csv --out {tmp_path}/out --init {colour_run}/best".split(), *more])
+    results = vmt.Classifier(tmp_path / "out/best")([colours / "red/0.png", colours / "green/0.png"])
+    assert [[each.label for each in result.labels if each.score > 0.5] for result in results] == [["warm"], []]
+
+
+def test_pictures_inside_parquet_train_with_workers(colours, tmp_path):
+    paths = sorted(colours.glob("*/*"))
+    columns = {"image": [path.read_bytes() for path in paths], "label": [path.parent.name for path in paths]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "t.parquet")
+    vit_imagenet.main(flags(tmp_path / "t.parquet", tmp_path / "out", "--epochs 4 --workers 2"))
+    assert max(line.get("val_top1", 0) for line in history(tmp_path / "out")) == 1
 
 
 def test_a_run_that_began_with_another_default_goes_on(colour_run, colours, tmp_path):

@@ -17,6 +17,9 @@ import vmt
 from tests.helpers import ROOT, history, write_classes
 from tests.train.in_parallel import run
 from vmt.data.samples import shapes
+from vmt.train.resuming import read_state
+
+pytestmark = pytest.mark.slow
 
 WAYS = {"ddp": "", "fsdp": "--parallel fsdp", "tensor": "--tensor-parallel 2"}
 # With a larger epsilon, Adam does not blow the rounding of a gradient that should be zero up to a whole step.
@@ -137,3 +140,12 @@ def test_embedding_over_ranks_keeps_the_order(clip_folder, cli, tmp_path):
     one, two = np.load(tmp_path / "one.npz"), np.load(tmp_path / "two.npz")
     assert list(two["paths"]) == list(one["paths"])
     np.testing.assert_allclose(two["vectors"], one["vectors"], atol=1e-5)
+
+
+def test_damage_inside_a_shard_of_the_state_is_refused(runs, tmp_path):
+    out = shutil.copytree(runs / "vit/fsdp", tmp_path / "run")
+    assert read_state(out)["step"] > 0
+    content = (shard := next(out.glob("shards-*/__1_0.distcp"))).read_bytes()
+    shard.write_bytes(content[:50_000] + bytes(8192) + content[58_192:])
+    with pytest.raises(vmt.VmtError, match="is damaged"):
+        read_state(out)

@@ -53,10 +53,8 @@ def read_folder(folder: Path, hints: Hints, kinds: Collection[type], recognise: 
     if sheets and not asked and not hints.root:
         sheets = [sheet for sheet in sheets if _outranks_folders(sheet, folder, parts, kinds)]
     found = read_sheets(sheets) if sheets else {}
-    if found and not sheets[0].split:
-        return found
-    if hints.format == "table" and not parts:
-        return _refuse(tables)
+    if (found and not sheets[0].split) or (hints.format == "table" and not parts):
+        return found or _refuse(tables)
     try:
         found |= _parts(folder, {split: part for split, part in parts.items() if split not in found}, found, recognise)
         if not (found or parts):
