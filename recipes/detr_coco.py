@@ -11,7 +11,7 @@ from vmt.train.settings import parse
 
 @dataclass(frozen=True, kw_only=True)
 class Config(DetectionSettings):
-    """Train on COCO's JSON or YOLO's text labels.
+    """Train on COCO's JSON, YOLO's text labels or Pascal VOC's XML.
 
     The defaults shown are for COCO, after Carion et al. 2020. With --init they follow the data's
     size; OUT/run.json lists what was used.

@@ -69,6 +69,10 @@ def test_every_form_of_a_table_reads_alike(name, tmp_path):
         ("path,label\na.jpg,cat,dog\n", "line 2: more cells"),
         ('path,label\na.jpg,"cat\nb.jpg,dog\n', "line 2: a quote mark"),
         ("path,label\n", "no rows"),
+        ("path,label\na.jpg,", "the column 'label' is empty"),
+        ("path,label\na.jpg,#N/A", "line 2: the label is a formula's error"),
+        ("path,cat,dog\na.jpg,1,0\nb.jpg,,1", "line 3: the label is empty"),
+        ("path,label\na.jpg,['a' 'b' ... 'z']", "not a whole list"),
         ("", "no rows"),
         ("path,label,split\na.jpg,cat,0\n", "line 2: unknown split '0'.*split=none"),
         ("path,label,usage\na.jpg,cat,train\nb.jpg,cat,holdout", "line 3: unknown split 'holdout'"),
@@ -128,7 +132,8 @@ def test_the_one_column_that_fits_is_taken(content, table):
         ("image,label,label\n3.jpg,cat,dog", "label=2", ["cat"]),
         ("3.jpg,cat,Paris", "path=1,label=2", ["cat"]),
         ("image,first,second\n3.jpg,cat,dog", "label=first label=second", ["cat", "dog"]),
-        ("image,width,cat,dog\n3.jpg,48,1,0", "label=cat label=dog", ["cat"]),
+        ("image,age,cat,dog\n3.jpg,48,1,0", "label=cat label=dog", ["cat"]),
+        ("image,age,ant,cat,dog\n3.jpg,48,0,1,1", "label=ant..dog", ["cat", "dog"]),
         ("image,target,blurry\n3.jpg,1,0", "label=target", ["1"]),
         ("image,kind,size class\n3.jpg,cat,big\n1.jpg,cat,small\n2.jpg,dog,big", "label=kind", ["cat"]),
         ("Photo,Short description,Long description\n3.jpg,x,y", "caption=ShortDescription", ["x"]),
@@ -214,6 +219,17 @@ def test_a_column_for_each_class(yes, no, table):
         for name in SEVERAL
     )
     assert read(table("\n".join(["filename, fern, moss, reed, price tag", *rows]))) == SEVERAL
+
+
+def test_units_totals_and_remarks_are_no_samples(table, caplog):
+    rows = "image,cat,dog,Remarks\n(file),(0 or 1),(0 or 1),\na.jpg,1,0,blurry\nb.jpg,1,1,\nc.jpg,0,1,\n1,0,1,\n,2,3,"
+    assert read(table(rows)) == {"a.jpg": ["cat"], "b.jpg": ["cat", "dog"], "c.jpg": ["dog"], "1.jpg": ["dog"]}
+    assert "line 2" in caplog.text and "line 7" in caplog.text
+
+
+def test_labels_that_are_typed_alike_are_pointed_out(table, caplog):
+    read(table("image,label\na.jpg,Cat\nb.jpg,cat.\nc.jpg,1\n1.jpg,1.0\n2.jpg,dog"))
+    assert "different classes: '1', '1.0', 'Cat', 'cat.'\n" in caplog.text
 
 
 def test_several_labels_in_rows_vectors_and_json(table, caplog):

@@ -15,6 +15,8 @@ from vmt.base.errors import require, some
 from vmt.data.imagenet import class_name
 from vmt.data.strings import Strings
 
+_INVISIBLE = str.maketrans("", "", "\0\u200b\ufeff")
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -40,9 +42,9 @@ class Labelled:
         rows = Strings(paths())
         composed = list(map(tidy_label, classes))
         ids = sorted(set(composed) - {""})
-        spellings = Counter(map(str.casefold, ids))
-        if alike := [repr(label) for label in ids if spellings[label.casefold()] > 1]:
-            log.warning(f"these labels differ only in case, and count as different classes: {some(alike, 6)}")
+        spellings = Counter(map(_looks, ids))
+        if alike := [repr(label) for label in ids if spellings[_looks(label)] > 1]:
+            log.warning(f"these labels are typed alike, and count as different classes: {some(alike, 6)}")
         rank = {"": -1} | {label: index for index, label in enumerate(ids)}
         labels = np.array([rank[label] for label in composed], np.int32)[np.asarray(numbers)]
         if not merge or (np.diff(np.sort(hashes)) != 0).all():
@@ -110,7 +112,12 @@ def class_numbers(
 
 def tidy_label(label: str) -> str:
     """One form for what looks the same: macOS stores accents apart, and pasted text has invisible spaces."""
-    return " ".join(unicodedata.normalize("NFC", label).replace("\u200b", "").replace("\ufeff", "").split())
+    return " ".join(unicodedata.normalize("NFC", label).translate(_INVISIBLE).split())
+
+
+def _looks(label: str) -> str:
+    """The same for `Cat` and `cat.`, and for `1` and `1.0`."""
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").rstrip(".")
 
 
 def match_classes(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> list[list[int]]:

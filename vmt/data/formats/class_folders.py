@@ -7,7 +7,7 @@ from pathlib import Path
 from vmt.base.console import log
 from vmt.base.errors import require, some
 from vmt.data.formats.split_names import PICTURE_WORDS, words
-from vmt.data.io.walk import first_pictures, is_litter, is_picture_name, subfolders, walk
+from vmt.data.io.walk import holds, is_litter, is_picture_name, subfolders, walk
 from vmt.data.labelled import Labelled
 
 _STRUCTURE = {"images", "imgs", "img", "jpegimages", "annotations", "imagesets", "segmentationclass", "groundtruth"}
@@ -18,7 +18,7 @@ _LITERALLY = "--format classes takes every folder for a class"
 
 
 def picture_folders(folder: Path) -> list[Path]:
-    return [folder / name for name in subfolders(folder) if first_pictures(folder / name, 1)]
+    return [folder / name for name in subfolders(folder) if holds(folder / name)]
 
 
 def loose_pictures(folder: Path) -> list[str]:
@@ -54,7 +54,7 @@ def read_class_folders(folder: Path, literally: bool = False) -> Labelled | None
         if not literally and _plain(each.name) in _UNLABELLED:
             skipped.append(each)
             return iter(())
-        skipped.extend(each / name for name in masks if first_pictures(each / name, 1))
+        skipped.extend(each / name for name in masks if holds(each / name))
         starts = tuple(os.path.join(each, name, "") for name in masks)
         return (path for path in walk(each) if not path.startswith(starts))
 

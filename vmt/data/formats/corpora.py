@@ -112,8 +112,7 @@ def find_labelled_texts(data: Path, hints: Hints = NO_HINTS) -> dict[str, Labell
     tables = tables_in(data, hints, understand)
     if tables.sheets:
         return read_sheets(tables.sheets)
-    if tables.refusals:
-        raise tables.refusals[0]
+    tables.refuse()
     folders = [data / name for name in subfolders(data)]
     if parts := folders_by_split(folders):
         return {split: read_labelled_texts(part, hints) for split, part in parts.items()}

@@ -13,31 +13,27 @@ from vmt.data.formats.class_folders import is_structure, picture_folders, read_c
 from vmt.data.formats.hints import Hints
 from vmt.data.formats.sidecars import has_sidecars, read_sidecars
 from vmt.data.formats.split_names import folders_by_split
-from vmt.data.formats.tables.finding import Tables, tables_in
+from vmt.data.formats.tables.finding import Tables, is_surely_table, tables_in
 from vmt.data.formats.tables.reading import Sheet, label_reader, of_pictures, open_sheets, read_sheets
 from vmt.data.io.tables import TABLE_SUFFIXES
-from vmt.data.io.walk import files_below, is_picture_name, subfolders, walk
+from vmt.data.io.walk import SUFFIXES, holds, subfolders, walk
 from vmt.data.labelled import Labelled, tidy_label
 
 Recognise = Callable[[Path], dict[str, Any]]
+_DATA_FILES = (".tar", ".parquet", ".csv", ".tsv", ".jsonl")
 _ALSO_CLASSES = ("train", "valid")
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
     """Its subfolders that are splits. A flat `train` beside `bus` is a class, as is `valid` beside `invalid`."""
-    filled = [folder / name for name in subfolders(folder) if _holds_samples(folder / name)]
+    filled = [folder / name for name in subfolders(folder) if holds(folder / name, SUFFIXES + _DATA_FILES)]
     parts = folders_by_split(filled)
     others = [each for each in filled if each not in parts.values()]
     if len(parts) != 1 or not others:
         return parts
     (part,) = parts.values()
-    plain = not subfolders(part) and not any(name.lower().endswith(TABLE_SUFFIXES) for name in files_below(part))
+    plain = not subfolders(part) and not holds(part, _DATA_FILES)
     return {} if plain and part.name.lower() in _ALSO_CLASSES else parts
-
-
-def _holds_samples(folder: Path) -> bool:
-    suffixes = (".tar", ".parquet", ".csv", ".tsv", ".jsonl")
-    return any(path.lower().endswith(suffixes) or is_picture_name(path) for path in files_below(folder, lambda _: None))
 
 
 def read_folder(folder: Path, hints: Hints, kinds: Collection[type], recognise: Recognise) -> dict[str, Any]:
@@ -53,24 +49,20 @@ def read_folder(folder: Path, hints: Hints, kinds: Collection[type], recognise: 
     if sheets and not asked and not hints.root:
         sheets = [sheet for sheet in sheets if _outranks_folders(sheet, folder, parts, kinds)]
     found = read_sheets(sheets) if sheets else {}
-    if (found and not sheets[0].split) or (hints.format == "table" and not parts):
-        return found or _refuse(tables)
+    if found and not sheets[0].split:
+        return found
     try:
         found |= _parts(folder, {split: part for split, part in parts.items() if split not in found}, found, recognise)
-        if not (found or parts):
+        if not (found or parts or hints.format == "table"):
             found = {"train": read_sidecars(folder, hints)} if captioned else _classes(folder, hints, kinds)
     except VmtError:
-        _refuse(tables)
+        tables.refuse()
         raise
-    for refusal in tables.refusals if found and not sheets else ():
-        log.warning(f"using the folders in {folder}, and not this table: {refusal}")
-    return found or _refuse(tables)
-
-
-def _refuse(tables: Tables) -> dict[str, Any]:
-    if tables.refusals:
-        raise tables.refusals[0]
-    return {}
+    if not found:
+        tables.refuse()
+    for path in filter(is_surely_table, tables.refusals):
+        log.warning(f"using the folders in {folder}, and not this table: {tables.refusals[path]}")
+    return found
 
 
 def _classes(folder: Path, hints: Hints, kinds: Collection[type]) -> dict[str, Any]:

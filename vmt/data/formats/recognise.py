@@ -25,7 +25,7 @@ from vmt.data.formats.voc import read_voc
 from vmt.data.formats.yolo import read_yolo
 from vmt.data.io.tables import TABLE_SUFFIXES
 from vmt.data.io.text import UndecodableText, codec
-from vmt.data.io.walk import files_in, first_pictures, is_picture_name, subfolders
+from vmt.data.io.walk import files_in, holds, is_picture_name, subfolders
 from vmt.data.labelled import Labelled
 
 S = TypeVar("S", Labelled, Captioned, Boxed)
@@ -152,7 +152,7 @@ def _why_not(data: Path, hints: Hints, kinds: Kinds) -> str | None:
 def _nothing_in(data: Path, kinds: Kinds) -> str:
     if shards_in(data):
         return f"{data} has no pictures with a .cls or .txt file, or with a label or caption in their .json"
-    if data.is_dir() and not first_pictures(data, 1):
+    if data.is_dir() and not holds(data):
         return f"{data} holds no pictures"
     if Labelled in kinds and data.is_dir():
         return str(no_labels(data))

@@ -3,7 +3,7 @@
 import json
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -40,6 +40,10 @@ class Table:
 
     def __str__(self) -> str:
         return f"{self.path}" + f" (sheet {self.sheet!r})" * bool(self.sheet)
+
+    def part(self, rows: range) -> Self:
+        columns = [column.take(rows) for column in self.columns]
+        return replace(self, columns=columns, place=lambda row: self.place(rows[row]))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

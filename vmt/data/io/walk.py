@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -57,6 +58,14 @@ def walk(folder: PathLike, on_error: Callable[[OSError], None] = _warn) -> Itera
             unread.append(os.path.basename(path))
     if unread:
         log.warning(f"{folder}: left out, as vmt does not read their format: {some(unread, 3)}")
+
+
+def holds(folder: PathLike, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
+    """Whether there is such a file at any depth. A large folder's first entries mostly tell."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        if any(each.name.lower().endswith(suffixes) and not is_litter(each.name) for each in entries):
+            return True
+    return any(path.lower().endswith(suffixes) for path in files_below(folder, lambda _: None))
 
 
 def first_pictures(folder: PathLike, count: int) -> list[str]:

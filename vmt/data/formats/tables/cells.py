@@ -45,7 +45,7 @@ def as_lists(cells: Collection[str]) -> dict[str, list[str]]:
     """The cells that are lists. Items without quote marks, as in `[cat, dog]`, count only if all cells are lists."""
     found = {cell: items for cell in cells if (items := as_list(cell)) is not None}
     others = [cell for cell in cells if cell and cell not in found]
-    if all(cell[0] + cell[-1] in ("[]", "{}") for cell in others):
+    if all(cell[0] + cell[-1] in ("[]", "{}") and cell[1] not in "'\"" for cell in others):
         for cell in others:
             numbers = re.fullmatch(r"[\d.\s]*", cell[1:-1])
             found[cell] = cell[1:-1].split() if numbers else cell[1:-1].split(",")
@@ -61,6 +61,8 @@ def parse_labels(
         return {cell: [cell] for cell in distinct}
     found, plural = as_lists(distinct), header.endswith(("labels", "tags", "classes", "categories"))
     plain = distinct - found.keys()
+    if broken := next((cell for cell in plain if re.search(r"\[['\"].*['\"]", cell)), None):
+        raise VmtError(f"{origin}: {broken[:60]!r} is not a whole list; --separator none takes it for one label")
     if separator:
         pattern = r"\s+" if separator in ("space", " ") else re.escape(separator)
     else:

@@ -65,6 +65,7 @@ _KNOWN = {"split", *(name for role in _ROLES for name in f"{role.headers} {role.
 _LAST_WORDS = {word for role in _ROLES for word in role.last_words.split()}
 
 _ROW_NUMBERS = {"", "unnamed0", "id", "idx", "index", "indexlevel0"}
+_ASIDES = {"note", "notes", "remark", "remarks", "comment", "comments", "width", "height", "url", "date", "license"}
 _SPLIT_WORDS = {"split", "splits", "partition"}
 _WEAK_SPLIT_WORDS = {"set", "subset", "dataset", "phase", "usage", "stage", "fold"}
 _MOST_SPLIT_NAMES, _ROWS_SAMPLED = 12, 2000
@@ -80,7 +81,9 @@ def open_tables(paths: Sequence[Path], hints: Hints) -> list[Table]:
     known = _KNOWN | {plain(header) for header in given if not header.isdigit()}
 
     def score(cell: str) -> int:
-        return 2 if len(cell) < 80 and plain(cell) in known else _last_word(cell) in _LAST_WORDS
+        if len(cell) > 80 or cell.strip().startswith(("(", "[")):  # a text, or a unit
+            return 0
+        return 2 if plain(cell) in known else _last_word(cell) in _LAST_WORDS
 
     clues = HeaderClues(
         score, absent=any(map(str.isdigit, given)) and all(it.isdigit() or it == "none" for it in given)
@@ -91,7 +94,7 @@ def open_tables(paths: Sequence[Path], hints: Hints) -> list[Table]:
 
 def _last_word(header: str) -> str:
     """It says what a column is: a product description, but an image's width."""
-    found = words(re.sub(r"\(.*\)", "", header)) if len(header) < 80 else []
+    found = words(re.sub(r"\(.*\)", "", header))
     return found[-1] if 0 < len(found) <= 4 else ""
 
 
@@ -115,28 +118,38 @@ class Columns:
         return some(map(self.name, columns), 12)
 
     def given(self, role: str) -> list[int]:
-        """Take the columns that `--columns` names for a role, by header or by number."""
-        found = []
+        """Take the columns that `--columns` names: by header, by number or, for labels, as FIRST..LAST."""
+        found: list[int] = []
         for header in self.hints.roles.get(role, ()):
-            places = [at for at, each in enumerate(self.table.headers) if each == header.strip()]
-            places = places or [at for at, each in enumerate(self.plain) if each and each == plain(header)]
-            if not places and header.isdigit() and 0 < int(header) <= len(self.plain):
-                places = [int(header) - 1]
-            if not places and (role, header) != ("split", "none"):
-                raise NoSuchColumn(f"{self.table} has no column {header!r}; it has {self.all_names}")
-            found += self._the_one(role, places)
+            first, _, last = header.partition("..")
+            if role == "label" and last and header not in self.table.headers:
+                found += range(self._called(first, role)[0], self._called(last, role)[0] + 1)
+            elif (role, header) != ("split", "none"):
+                found += self._called(header, role)
+        self.taken.update(found)
         return found
+
+    def _called(self, header: str, role: str) -> list[int]:
+        places = [at for at, each in enumerate(self.table.headers) if each == header.strip()]
+        places = places or [at for at, each in enumerate(self.plain) if each and each == plain(header)]
+        if not places and header.isdigit() and 0 < int(header) <= len(self.plain):
+            places = [int(header) - 1]
+        if not places:
+            raise NoSuchColumn(f"{self.table} has no column {header!r}; it has {self.all_names}")
+        return self._the_one(role, places)
 
     @property
     def all_names(self) -> str:
         count = len(self.plain)
-        return self.names(range(count)) if any(self.table.headers) else f"{count} columns and no header row"
+        return self.names(range(count)) if any(self.table.headers) else f"{count} column(s) and no header row"
 
     @property
     def free(self) -> list[int]:
         return [at for at, column in enumerate(self.table.columns) if at not in self.taken and any(column)]
 
     def missing(self, role: Role) -> NoSuchColumn:
+        if empty := [at for at, name in enumerate(self.plain) if name in _KNOWN and not any(self.table.columns[at])]:
+            return NoSuchColumn(f"{self.table}: the column {self.names(empty)} is empty")
         return NoSuchColumn(
             f"{self.table} has no column that vmt knows for the {role.name}: it has {self.all_names}; "
             f"name it with --columns {role.name}={'HEADER' if any(self.table.headers) else 'NUMBER'}"
@@ -267,15 +280,16 @@ class Columns:
         if given := self.given("label") or self._the_one("label", self._headed("label", self.free)):
             return given
         rest = [at for at in self.free if self.plain[at] not in _ROW_NUMBERS]
+        rest = [at for at in rest if self.plain[at] not in _ASIDES or self.says_yes_or_no(at)]
         binary, headed = list(filter(self.says_yes_or_no, rest)), self._headed(role.headers, rest)
         marks = {cell.lower() for at in binary for cell in set(self.table.columns[at]) if cell[:1].isalpha()}
         one_way = sum(YES_OR_NO[mark] for mark in marks) < 2  # `x` here and `y` there are no ticks
         if len(binary) > 1 and one_way and any(self.table.headers) and set(headed) <= set(binary):
             if headed or len(binary) < len(rest):
-                every = " ".join(f"label={self.table.headers[at]!r}" for at in binary[:2])
+                first, last = (self.table.headers[binary[end]] for end in (0, -1))
                 raise VmtError(
                     f"{self.table}: the labels could be one of {self.names(rest)}, or each of {self.names(binary)} a "
-                    f"class; say --columns label=HEADER, or list the classes as in --columns {every}"
+                    f"class; say --columns label=HEADER, or give a range such as label={f'{first}..{last}'!r}"
                 )
             self.taken.update(binary)
             return binary

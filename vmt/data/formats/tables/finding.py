@@ -21,8 +21,17 @@ _PICTURE_NAME = re.compile("|".join("\0?".join(map(re.escape, suffix)) for suffi
 @dataclass
 class Tables:
     sheets: list[Sheet] = field(default_factory=list)
-    refusals: list[VmtError] = field(default_factory=list)
+    refusals: dict[Path, VmtError] = field(default_factory=dict)
     """Why files that name pictures, or a split, were not used. One of them is the reason if nothing else is there."""
+
+    def refuse(self) -> None:
+        for error in self.refusals.values():
+            raise error
+
+
+def is_surely_table(path: Path) -> bool:
+    """A .txt or .json file that fails as one may as well be a licence or some settings."""
+    return path.suffix.lower() not in (".txt", ".json")
 
 
 def tables_in(folder: Path, hints: Hints, understand: Callable[[Table], Sheet]) -> Tables:
@@ -34,8 +43,7 @@ def tables_in(folder: Path, hints: Hints, understand: Callable[[Table], Sheet]) 
             usable[paths[0]] = open_sheets(paths, hints, understand)
         except VmtError as error:
             failed[paths[0]] = error
-    # A .txt or .json file that fails may as well be a licence or some settings.
-    sure = [path for path in failed if path.suffix.lower() not in (".txt", ".json")]
+    sure = list(filter(is_surely_table, failed))
     named = by_split({path: stems[path] for path in usable})
     for path in sure:
         split = next(iter(by_split({path: stems[path]})), None)
@@ -46,7 +54,7 @@ def tables_in(folder: Path, hints: Hints, understand: Callable[[Table], Sheet]) 
         likely = [path for path in failed if _names_pictures(path) or (path in sure and len(sure) == 1)]
         likely += [path for path in sure if split_named(stems[path])]
         likely.sort(key=lambda path: (path not in sure, split_named(stems[path]) != "train"))
-        return Tables(refusals=[failed[path] for path in dict.fromkeys(likely)])
+        return Tables(refusals={path: failed[path] for path in likely})
     others = some(path.name for path in usable if path not in named.values())
     if not named:
         require(len(usable) == 1, f"{folder} has several tables ({others}); name one")

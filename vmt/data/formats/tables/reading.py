@@ -1,14 +1,16 @@
 """A table's rows as samples: pictures with labels or captions, or texts with labels."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from os.path import isfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vmt.base.console import log
+from vmt.base.console import log, quiet
 from vmt.base.errors import VmtError, require, some
 from vmt.data.captioned import ANSWER as ANSWER_MARK
 from vmt.data.captioned import Captioned, collect_captions
@@ -32,6 +34,8 @@ from vmt.data.io.tables import Table
 from vmt.data.labelled import Labelled
 from vmt.data.strings import Strings
 
+_MOST_MARGIN = 3
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#NV"}
 _CORNERS = ({"xmin", "ymin", "xmax", "ymax"}, {"x1", "y1", "x2", "y2"}, {"x", "y", "w", "h"}, {"bbox"}, {"objects"})
 
 
@@ -59,7 +63,10 @@ def of_pictures(table: Table, hints: Hints, kinds: Collection[type]) -> Sheet:
     """With both kinds allowed, a table that has labels and captions is read for its labels."""
     require(len(table), f"{table} has no rows")
     columns = Columns(table, hints)
-    pictures, splits = columns.pictures(), columns.splits()
+    pictures = columns.pictures()
+    if pictures not in table.embedded and columns.names_pictures(pictures):
+        table = columns.table = _without_margins(table, pictures, partial(_is_no_picture, table=table, hints=hints))
+    splits = columns.splits()
     labels_wanted = Labelled in kinds and not (
         Captioned in kinds and hints.roles.keys() & {"text", "label"} == {"text"}
     )
@@ -91,13 +98,38 @@ def of_pictures(table: Table, hints: Hints, kinds: Collection[type]) -> Sheet:
 def of_texts(table: Table, hints: Hints) -> Sheet:
     require(len(table), f"{table} has no rows")
     columns = Columns(table, hints)
-    splits, texts = columns.splits(), columns.by_header(TEXT) or columns.by_likeness(TEXT)
+    if texts := columns.by_header(TEXT):
+        columns.table = _without_margins(table, texts[0], lambda cell: cell.casefold() in ("total", "grand total"))
+    splits = columns.splits()
+    texts = texts or columns.by_likeness(TEXT)
     labels = columns.labels(TEXT_LABEL) if texts or columns.has(TEXT_LABEL) else []
     if bool(texts) != bool(labels):
         texts, labels = texts or columns.last_one(), labels or columns.last_one()
     if not (texts and labels):
         raise columns.missing(TEXT_LABEL if texts else TEXT)
     return Sheet(columns, Labelled, texts[0], labels, splits, of_texts=True)
+
+
+def _without_margins(table: Table, column: int, is_margin: Callable[[str], bool]) -> Table:
+    """Without rows such as units below the header, or totals and remarks below the data."""
+    cells, rows = table.columns[column], range(len(table))
+    while len(rows) > 1 and rows.start < _MOST_MARGIN and is_margin(cells[rows[0]]):
+        rows = rows[1:]
+    while len(rows) > 1 and len(table) - rows.stop < _MOST_MARGIN and is_margin(cells[rows[-1]]):
+        rows = rows[:-1]
+    if len(rows) == len(table):
+        return table
+    margins = (*range(rows.start), *range(rows.stop, len(table)))
+    log.warning(f"left out, as they are no samples: {some(map(table.place, margins), 3)}")
+    return table.part(rows)
+
+
+def _is_no_picture(cell: str, table: Table, hints: Hints) -> bool:
+    if names_picture(cell):
+        return False
+    with suppress(VmtError), quiet():
+        return not isfile(find_files({"": [cell]}, table.path, hints.root)[""][0])
+    return True
 
 
 def open_sheets(paths: Sequence[Path], hints: Hints, understand: Callable[[Table], Sheet]) -> list[Sheet]:
@@ -186,7 +218,13 @@ def label_reader(sheet: Sheet) -> Callable[[int], list[str] | None]:
     if len(cells) > 1 and all(map(columns.says_yes_or_no, sheet.targets)):
         names = [table.headers[at] or str(at + 1) for at in sheet.targets]
         named = [(name, each) for name, each in zip(names, cells, strict=True) if name != "Unlabeled"]  # Roboflow's
-        return lambda row: [name for name, column in named if YES_OR_NO[column[row].lower()]]
+        written_no = any(cell and not YES_OR_NO[cell.lower()] for column in cells for cell in set(column))
+
+        def ticked(row: int) -> list[str] | None:
+            unknown = written_no and not all(column[row] for column in cells)  # a blank is a no only among ticks
+            return None if unknown else [name for name, column in named if YES_OR_NO[column[row].lower()]]
+
+        return ticked
     usual = "" if sheet.of_texts else ";|"
     parsed = [
         parse_labels(column, columns.plain[at], columns.hints.separator, table, usual)
@@ -202,15 +240,14 @@ def label_reader(sheet: Sheet) -> Callable[[int], list[str] | None]:
 
 def _labelled(sheet: Sheet, rows: np.ndarray, inputs: Strings) -> Labelled:
     table, labels_of, left_out, count = sheet.table, label_reader(sheet), [], 0
-    named = not sheet.of_texts and sheet.inputs not in table.embedded and sheet.columns.names_pictures(sheet.inputs)
 
     def pairs() -> Iterator[tuple[str, str]]:
         nonlocal count
         for row, each in zip(rows.tolist(), inputs, strict=True):
             labels = labels_of(row)
-            if named and each and not names_picture(each) and not isfile(each):  # a total, or a remark
-                left_out.append(table.place(row))
-            elif each and labels is not None:
+            if labels and labels[0] in _SPREADSHEET_ERRORS:
+                raise VmtError(f"{table.place(row)}: the label is a formula's error, {labels[0]}")
+            if each and labels is not None:
                 count += 1
                 key = f"{row}:" + each.replace("\r\n", "\n") if sheet.of_texts else each  # equal texts stay apart
                 yield from ((key, label) for label in labels or [""])
