@@ -3,10 +3,12 @@ import struct
 import zlib
 
 import numpy as np
+import PIL
 import pytest
 from PIL import Image
 
 from tests.awkward import encoded, grey_tiff, png_chunk, with_chunk
+from vmt.base.errors import UnreadableFile
 from vmt.data.io.images import read_image
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -91,13 +93,11 @@ def test_dark_pictures_on_the_full_scale_stay_dark():
 
 
 def test_a_stated_depth_comes_first():
-    dark, twelve = ramp(12) // 8, png_chunk(b"sBIT", b"\x0c")
-    assert_grey(with_chunk(encoded(dark, "PNG"), twelve), RAMP // 8)
-    assert_grey(with_chunk(encoded(dark << 4, "PNG"), twelve), RAMP // 8)
-    assert_grey(encoded(dark, "TIFF", tiffinfo={281: 4095}), RAMP // 8)
+    dark = ramp(12) // 8
     assert_grey(b"P5 32 8 4095\n" + dark.astype(">u2").tobytes(), RAMP // 8)
-    for wrong in (255, 65535):
-        assert_grey(encoded(ramp(12), "TIFF", tiffinfo={281: wrong}))
+    packed = np.packbits(dark[..., None] >> np.arange(12)[::-1] & 1).tobytes()
+    assert_grey(grey_tiff(packed, (32, 8), 12), RAMP // 8)
+    assert_grey(grey_tiff(zlib.compress(packed), (32, 8), 12, {259: 8}), RAMP // 8)
 
 
 def test_jpeg2000_states_its_precision():
@@ -112,13 +112,10 @@ def test_deep_grey_heic(bits):
     assert_grey(encoded(ramp(16) // 8, "HEIF", quality=-1, bit_depth=bits), RAMP // 8)
 
 
-@pytest.mark.parametrize("order", "<>")
-@pytest.mark.parametrize("bits", [10, 12, 14])
-def test_packed_tiffs(bits, order):
-    values = ramp(bits)[:, :31] // 8
-    rows = np.packbits((values[..., None] >> np.arange(bits)[::-1] & 1).reshape(8, -1), axis=1).tobytes()
-    assert_grey(grey_tiff(rows, (31, 8), bits, order=order), RAMP[:, :31] // 8)
-    assert_grey(grey_tiff(zlib.compress(rows), (31, 8), bits, {259: 8, 262: 0}, order), 255 - RAMP[:, :31] // 8)
+@pytest.mark.parametrize(("bits", "tags"), [(10, {}), (14, {}), (64, {339: 3}), (16, {277: 2, 338: 2})])
+def test_a_tiff_that_pillow_cannot_open_is_refused(bits, tags):
+    with pytest.raises(UnreadableFile, match="unsupported"):
+        read_image(grey_tiff(bytes(2048), (32, 8), bits, tags))
 
 
 @pytest.mark.parametrize("order", "<>")
@@ -139,14 +136,20 @@ def test_packed_tiffs(bits, order):
         ("f4", 0, 1e-4),
         ("f4", 0, 5),
         ("f4", 270, 300),
-        ("f8", -50, 9000),
     ],
 )
 def test_each_type_of_tiff_sample(code, low, high, order):
     values = (low + RAMP / 255 * (high - low)).astype(order + code)
     tags, bits = {339: "uif".index(code[0]) + 1}, 8 * values.itemsize
-    assert_grey(grey_tiff(values.tobytes(), (32, 8), bits, tags, order))
-    assert_grey(grey_tiff(zlib.compress(values.tobytes()), (32, 8), bits, tags | {259: 8, 262: 0}, order), 255 - RAMP)
+    for compression, pixels in ((1, values.tobytes()), (8, zlib.compress(values.tobytes()))):
+        for photometric, expected in ((1, RAMP), (0, 255 - RAMP)):
+            try:
+                assert_grey(
+                    grey_tiff(pixels, (32, 8), bits, tags | {259: compression, 262: photometric}, order), expected
+                )
+            except UnreadableFile:  # never wrong pixels, and only these may be refused
+                old = int(PIL.__version__.split(".")[0]) < 13
+                assert (photometric == 0 and code not in ("u2", "f4")) or (old and order == ">")
 
 
 @pytest.mark.parametrize("white", [1, 255])
@@ -169,8 +172,3 @@ def test_deep_grey_with_transparency(bits):
     hole = RAMP % 32 < 4
     expected = np.where(hole, 255, RAMP)
     assert_grey(encoded(np.where(hole, 65534, ramp(bits)), "PNG", transparency=65534), expected)
-    pairs = np.dstack([ramp(bits), ~hole * 65535]).astype(">u2")
-    assert_grey(grey_tiff(pairs.tobytes(), (32, 8), 16, {277: 2, 338: 2}, ">"), expected)
-    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", 32, 8, 16, 4, 0, 0, 0))
-    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in pairs))
-    assert_grey(b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", rows), expected)

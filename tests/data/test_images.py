@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageCms, ImageFile
 
 import vmt
-from tests.awkward import encoded, looks_like, png_chunk
+from tests.awkward import encoded, looks_like, png_chunk, with_chunk
 from tests.helpers import photos
 from vmt.base.errors import UnreadableFile
 from vmt.data.augment import Augmentation, Augmenter
@@ -66,6 +66,8 @@ def test_a_colour_profile_is_applied(tmp_path):
     for name, content in (("swapped.png", profile), ("damaged.png", b"nonsense")):
         Image.new("RGB", (8, 8), (250, 0, 0)).save(tmp_path / name, icc_profile=content)
     assert vmt.read_image(tmp_path / "swapped.png").getpixel((0, 0)) == pytest.approx((0, 0, 250), abs=3)
+    repaired = with_chunk((tmp_path / "swapped.png").read_bytes(), png_chunk(b"pHYs", b"\1"))
+    assert vmt.read_image(repaired) == vmt.read_image(tmp_path / "swapped.png")
     assert vmt.read_image(tmp_path / "damaged.png").getpixel((0, 0)) == (250, 0, 0)
 
 
@@ -123,6 +125,11 @@ def test_the_callers_limit_does_not_apply(awkward, monkeypatch):
     assert all(map(looks_like, read, awkward.shown.values()))
 
 
+def test_a_picture_under_the_callers_limit_does_not_lift_it(awkward, monkeypatch):
+    monkeypatch.setattr(images.opening, "_lift", None)
+    assert all(vmt.read_image(awkward.folder / name) for name in awkward.shown)
+
+
 KINDS = ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "GIF", "BMP", "PPM", "JPEG2000"]
 
 
@@ -133,6 +140,7 @@ def test_a_truncated_file_is_refused_whatever_the_caller_allows(kind, monkeypatc
     for tenths in range(1, 10):
         with pytest.raises(UnreadableFile):
             vmt.read_image(whole[: len(whole) * tenths // 10])
+    assert ImageFile.LOAD_TRUNCATED_IMAGES
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -165,7 +173,7 @@ def test_a_jpeg_may_lack_its_end_marker_and_nothing_more(mode, options):
 @pytest.mark.parametrize("name", ["cut-out.png", "12-bit.png", "palette.gif", "turned-6.png", "press.jpg", "float.tif"])
 def test_strips_and_early_reduction_give_the_same_picture(name, awkward, monkeypatch):
     whole = vmt.read_image(awkward.folder / name)
-    monkeypatch.setattr("vmt.data.io.imaging.stored._STRIP_PIXELS", 7 * 240)
+    monkeypatch.setattr(images, "_STRIP", 7 * 240)
     assert vmt.read_image(awkward.folder / name) == whole
     if not name.endswith("jpg"):
         assert vmt.read_image(awkward.folder / name, at_least=40) == whole
@@ -177,6 +185,6 @@ def test_strips_and_early_reduction_give_the_same_picture(name, awkward, monkeyp
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_a_huge_picture_is_turned_strip_by_strip(orientation, awkward, monkeypatch):
     whole = vmt.read_image(path := awkward.folder / f"turned-{orientation}.jpg")
-    monkeypatch.setattr("vmt.data.io.imaging.stored._STRIP_PIXELS", 7 * 240)
+    monkeypatch.setattr(images, "_STRIP", 7 * 240)
     monkeypatch.setattr(images, "_HUGE", 1000)
     assert vmt.read_image(path) == whole

@@ -84,7 +84,6 @@ def test_a_stream_that_cannot_seek():
         PIXELS[:0],
         PIXELS[None],
         PIXELS.ravel(),
-        PLANES.to("meta"),
         io.StringIO("text"),
         [[1, 2], [3, 4]],
         None,

@@ -4,49 +4,37 @@ Files seldom state which value is white. Where they don't, one of a few usual sc
 which keeps the pictures of a data set comparable. Only values that fit none are stretched.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
-
-from vmt.data.io.imaging.pillow import Image
-from vmt.data.io.imaging.stored import Depth, strips
+from PIL import Image
+from PIL.ExifTags import Base as Tag
 
 _SAMPLE_SIZE = 1 << 16
 _NO_DATA = 1e30  # maps mark their holes with the largest floats
+_GDAL_NO_DATA, _SIGNED = 42113, (2,)
 
 
-def is_deep(image: Image.Image, depth: Depth) -> bool:
-    return image.mode.startswith(("I", "F")) or depth.unpack is not None
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F")) or getattr(image, "tag_v2", {}).get(Tag.SampleFormat) == _SIGNED
 
 
-def to_8_bits(image: Image.Image, depth: Depth) -> Callable[[Image.Image], Image.Image]:
-    """A function from a strip of this picture to mode L or LA, on the scale of the whole."""
-    key = image.info.get("transparency")
-
-    def split(strip: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
-        values = depth.unpack(np.asarray(strip)) if depth.unpack else np.asarray(strip)
-        if values.ndim == 3:
-            return values[..., 0], (values[..., 1] >> 8).astype(np.uint8)
-        return values, (values != key) * np.uint8(255) if isinstance(key, int) else None
-
-    samples = []
-    for values, alpha in map(split, strips(image)):
-        if values.dtype.kind == "f":
-            values = values[np.abs(values) < _NO_DATA]  # nor NaN
-        elif alpha is not None:
-            values = values[alpha > 0]
-        if depth.no_data is not None:
-            values = values[values != depth.no_data]
-        samples.append(sample_of(values))
-    low, high = limits_of(np.concatenate(samples), depth)
-
-    def convert(strip: Image.Image) -> Image.Image:
-        values, alpha = split(strip)
+def to_8_bits(image: Image.Image, boxes: list[tuple[int, int, int, int]]) -> Iterator[Image.Image]:
+    """These parts of the picture in mode L or LA, on the scale of the whole."""
+    tags, key = getattr(image, "tag_v2", {}), image.info.get("transparency")
+    bits = 12 if tags.get(Tag.BitsPerSample) == (12,) else image.info.get("bits")
+    hole = float(tags[_GDAL_NO_DATA]) if _GDAL_NO_DATA in tags else key
+    # Pillow holds a TIFF's signed bytes and unsigned 32 bits with the other sign.
+    unsigned = tags and image.mode == "I" and tags.get(Tag.SampleFormat) != _SIGNED
+    dtype = np.int8 if image.mode == "L" else np.uint32 if unsigned else None
+    parts = (np.asarray(image.crop(box), dtype) for box in boxes)
+    sample = np.concatenate([sample_of(values[(np.abs(values) < _NO_DATA) & (values != hole)]) for values in parts])
+    low, high = (0, 2**bits - 1) if isinstance(bits, int) else limits_of(sample)
+    for box in boxes:
+        values = np.asarray(image.crop(box), dtype)
         grey = to_bytes(values, low, high)
-        grey = 255 - grey if depth.white_is_zero else grey
-        return Image.fromarray(grey if alpha is None else np.dstack([grey, alpha]))
-
-    return convert
+        grey = 255 - grey if tags.get(Tag.PhotometricInterpretation) == 0 else grey
+        yield Image.fromarray(np.dstack([grey, (values != key) * np.uint8(255)]) if isinstance(key, int) else grey)
 
 
 def sample_of(values: np.ndarray) -> np.ndarray:
@@ -57,16 +45,13 @@ def sample_of(values: np.ndarray) -> np.ndarray:
     return np.concatenate([values.flat[::step], [values.min(), values.max()]])
 
 
-def limits_of(sample: np.ndarray, depth: Depth) -> tuple[float, float]:
+def limits_of(sample: np.ndarray) -> tuple[float, float]:
     """The values of black and white."""
     if not sample.size:
         return 0, 255
     low, high = float(sample.min()), float(sample.max())
-    # Editors change pixels and leave the tags, so limits count only if they hold the values.
-    if depth.limits and fits(sample, *depth.limits):
-        return depth.limits
     if sample.dtype.kind != "f" and low >= 0 and high <= 0xFFFF:
-        return 0, 2 ** _bits(sample, depth.significant_bits) - 1
+        return 0, 2 ** _bits(sample) - 1
     inner_low, inner_high = np.quantile(sample.astype(float), (0.001, 0.999))
     if 0 < inner_high - inner_low < (high - low) / 16:  # a few outliers would leave all else one shade
         low, high = float(inner_low), float(inner_high)
@@ -93,16 +78,12 @@ def to_bytes(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return scaled.clip(0, 255, out=scaled).astype(np.uint8)
 
 
-def _bits(sample: np.ndarray, significant: int | None) -> int:
+def _bits(sample: np.ndarray) -> int:
     """How many bits a sensor filled, of the 16 that store them."""
     high, step = int(sample.max()), int(np.gcd.reduce(sample))
     # 8 bits that were widened to 16 are on the full scale, however dark the picture is.
     if step % 257 == 0 or (step == 256 and len(np.unique(sample)) > 8):
         return 16
-    if significant and 8 <= significant < 16:
-        # PNG wants the significant bits at the top, but cameras leave them at the bottom.
-        at_top = significant <= 14 and high > 1 and (sample % 2 ** (16 - significant)).max() <= 1
-        return 16 if at_top or high >> significant else significant
     if high == 1 and sample.min() == 0:  # a mask
         return 1
     return next((bits for bits in (8, 10, 12, 14) if high < 2**bits), 16)

@@ -4,13 +4,10 @@ import sys
 from typing import Any, Protocol, TypeGuard
 
 import numpy as np
+from PIL import Image
 
 from vmt.base.errors import WrongType
-from vmt.data.io.imaging.grey import fits, limits_of, sample_of, to_bytes
-from vmt.data.io.imaging.pillow import Image
-from vmt.data.io.imaging.stored import Depth
-
-_CHANNELS = (1, 3, 4)
+from vmt.data.io.grey import fits, limits_of, sample_of, to_bytes
 
 
 class Tensor(Protocol):
@@ -31,7 +28,7 @@ def channel_axis(array: np.ndarray | Tensor) -> int | None:
     if len(shape) == 2 and all(shape):
         return None
     for axis in (2, 0) if isinstance(array, np.ndarray) else (0, 2):
-        if len(shape) == 3 and all(shape) and shape[axis] in _CHANNELS:
+        if len(shape) == 3 and all(shape) and shape[axis] in (1, 3, 4):
             return axis
     raise WrongType(
         f"the shape {shape} is not one picture's: give an array as (height, width, channels) or a tensor as "
@@ -39,34 +36,24 @@ def channel_axis(array: np.ndarray | Tensor) -> int | None:
     )
 
 
-def from_array(array: np.ndarray | Tensor) -> Image.Image:
+def from_array(array: Any) -> Image.Image:
     """In mode L, RGB or RGBA."""
     axis = channel_axis(array)
-    values = np.asarray(array) if isinstance(array, np.ndarray) else _to_numpy(array.detach())
-    values = _to_bytes(values[..., None] if axis is None else np.moveaxis(values, axis, 2))
+    if not isinstance(array, np.ndarray):
+        array = (array.float() if array.is_floating_point() else array).numpy(force=True)  # NumPy has no bf16
+    values = _to_bytes(array[..., None] if axis is None else np.moveaxis(array, axis, 2))
     return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
 
 
-def _to_numpy(tensor: Any) -> np.ndarray:
-    try:
-        tensor = tensor.cpu()
-        return (tensor.float() if tensor.is_floating_point() else tensor).numpy()  # NumPy has no bf16
-    except (TypeError, RuntimeError) as error:  # sparse, quantized or without data
-        raise WrongType(f"this tensor is not a picture: {error}") from None
-
-
 def _to_bytes(values: np.ndarray) -> np.ndarray:
-    """`values` is (height, width, channels)."""
     kind = values.dtype.kind
-    if values.dtype == np.uint8:
-        return values
-    if kind == "b":
-        return values * np.uint8(255)
-    if kind not in "uif":
+    if kind not in "buif":
         raise WrongType(f"an array of {values.dtype} is not a picture")
+    if kind == "b" or values.dtype == np.uint8:
+        return values * np.uint8(255) if kind == "b" else values
     if kind == "u" and values.itemsize == 2:  # on the scale of a 16-bit file; alpha is always on the full one
         colour, alpha = values[..., :3], values[..., 3:] >> 8
-        return np.dstack([to_bytes(colour, *limits_of(sample_of(colour), Depth())), alpha.astype(np.uint8)])
+        return np.dstack([to_bytes(colour, *limits_of(sample_of(colour))), alpha.astype(np.uint8)])
     sample = sample_of(values)
     low, high = float(sample.min()), float(sample.max())
     if not np.isfinite([low, high]).all():
@@ -77,7 +64,4 @@ def _to_bytes(values: np.ndarray) -> np.ndarray:
     whole = low >= 0 and high <= 255 and (sample == sample.round()).all()
     if whole or (kind == "f" and high > 16 and fits(sample, 0, 255)):
         return to_bytes(values, 0, 255)
-    raise WrongType(
-        f"values from {low:.4g} to {high:.4g} are not pixels: give 0 to 255, or floats from 0 to 1, "
-        "without normalizing them (vmt does that)"
-    )
+    raise WrongType(f"values from {low:.4g} to {high:.4g} are not pixels: give 0 to 255 or 0.0 to 1.0, not normalized")
