@@ -11,7 +11,7 @@ if [ "${1:-}" = fetch ]; then
     --python-version "${GPU_PYTHON:-3.12}" --platform manylinux_2_28_x86_64 --platform manylinux_2_27_x86_64 \
     --platform manylinux2014_x86_64 \
     timm pillow-heif tyro docstring-parser typeguard platformdirs ftfy wcwidth sacrebleu portalocker tabulate \
-    open_clip_torch braceexpand psutil
+    open_clip_torch braceexpand psutil webencodings
 fi
 
 if [ -d .whl ]; then
