@@ -9,7 +9,7 @@ import vmt
 from benchmarks.training import random_batch
 from vmt.base import world
 from vmt.base.hardware import pick_device
-from vmt.train.classification import Classification
+from vmt.tasks.classification.objective import Classification
 from vmt.train.memory import saved_bytes
 from vmt.train.optimizers import make_optimizer
 from vmt.train.parallel import Parallel

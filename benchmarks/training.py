@@ -15,8 +15,8 @@ from benchmarks.peers import fastest_attention
 from benchmarks.timing import hardware, race
 from vmt.base.hardware import autocast, pick_device, pick_precision, reuse_freed_memory
 from vmt.data.batches import Batch
-from vmt.train.classification import Classification
-from vmt.train.contrastive import Contrastive
+from vmt.tasks.classification.objective import Classification
+from vmt.tasks.contrastive.objective import Contrastive
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper

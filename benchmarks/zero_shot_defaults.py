@@ -13,7 +13,7 @@ from vmt.apps.prompts import PLAIN_TEMPLATE, label_embeddings, read_labels, read
 from vmt.apps.zero_shot import THRESHOLDS, nearest_mean_terms, zero_shot_model
 from vmt.data.formats.recognise import read_split
 from vmt.data.labelled import Labelled
-from vmt.infer.metrics import multi_hot
+from vmt.tasks.classification.metrics import multi_hot
 
 
 def thresholds(embedder: vmt.Embedder, data: Path) -> None:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vmt.base.console import run_program
-from vmt.train.caption_recipe import read_splits
+from vmt.tasks.captioning.setup import CaptioningSettings, captioner_for, captioning_task, suited_defaults
+from vmt.tasks.contrastive.setup import read_splits
 from vmt.train.fit import fit
-from vmt.train.flamingo_recipe import CaptioningSettings, captioner_for, captioning_task, suited_defaults
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import parse
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vmt.base.console import run_program
-from vmt.train.caption_recipe import ContrastiveSettings, contrastive_task, read_splits, suited_defaults, two_towers
+from vmt.tasks.contrastive.setup import ContrastiveSettings, contrastive_task, read_splits, suited_defaults, two_towers
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import parse

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from vmt.base.console import run_program
-from vmt.train.detection_recipe import DetectionSettings, detection_task, detector_for, read_splits, suited_defaults
+from vmt.tasks.detection.setup import DetectionSettings, detection_task, detector_for, read_splits, suited_defaults
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import parse

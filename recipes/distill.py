@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vmt.base.console import run_program
-from vmt.train.distill_recipe import (
+from vmt.tasks.distillation.setup import (
     DistillSettings,
     distillation_task,
     read_photos,

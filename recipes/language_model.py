@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vmt.base.console import run_program
+from vmt.tasks.text.language import LanguageSettings, language_task, read_texts, suited_defaults
 from vmt.train.fit import fit
-from vmt.train.language_recipe import LanguageSettings, language_task, read_texts, suited_defaults
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import parse
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from vmt.base.console import run_program
+from vmt.tasks.classification.texts import read_text_splits, suited_defaults, text_classification_task
+from vmt.tasks.text.setup import TextSettings
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import parse
-from vmt.train.text_class_recipe import read_text_splits, suited_defaults, text_classification_task
-from vmt.train.text_recipe import TextSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vmt.base.console import run_program
+from vmt.tasks.text.translation import TranslationSettings, read_corpus, suited_defaults, translation_task
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import parse
-from vmt.train.translation_recipe import TranslationSettings, read_corpus, suited_defaults, translation_task
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,10 +3,16 @@
 from dataclasses import dataclass
 
 from vmt.base.console import run_program
+from vmt.tasks.classification.images import (
+    ClassifierSettings,
+    classification_task,
+    classifier_for,
+    read_splits,
+    suited_defaults,
+)
+from vmt.tasks.classification.probe import fit_probe, start_from_probe
 from vmt.train.fit import fit
-from vmt.train.image_recipe import ClassifierSettings, classification_task, classifier_for, read_splits, suited_defaults
 from vmt.train.optimizers import make_optimizer
-from vmt.train.probe import fit_probe, start_from_probe
 from vmt.train.settings import parse
 
 

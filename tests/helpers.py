@@ -57,7 +57,7 @@ def tiny_clip(seed=0, **changes):
     torch.manual_seed(seed)
     model = vmt.create("clip_micro", **{"text.end_id": 2, "text.vocabulary": 400, "text.length": 24, **changes})
     model.tokenizer = train_tokenizer(["a photo of a red green blue thing"] * 2, 400)
-    model.describe(text=TextInput(24, clean="repair"))
+    model.update_card(text=TextInput(24, clean="repair"))
     return model.eval()
 
 

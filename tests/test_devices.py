@@ -10,7 +10,7 @@ import vmt
 from tests.helpers import history, noise, scrambled, tiny_clip
 from vmt.base.card import Generation
 from vmt.infer.generation import generate
-from vmt.train.classification import Classification
+from vmt.tasks.classification.objective import Classification
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper

@@ -17,7 +17,7 @@ def save_captioner(folder: str) -> None:
     from vmt.models.flamingo import Flamingo
 
     model = Flamingo.around(image_tower(vmt.load(names.CLIP)), vmt.load(names.GPT))
-    model.describe(generation=replace(model.card.generation, beams=3, min_tokens=12, max_tokens=12))
+    model.update_card(generation=replace(model.card.generation, beams=3, min_tokens=12, max_tokens=12))
     vmt.save(model, folder)
 
 

@@ -6,11 +6,11 @@ from recipes import captioning
 from tests.helpers import COLOURS, gap, history, noise, scrambled, write_classes
 from vmt.base.card import Generation, TextInput
 from vmt.data.text import train_tokenizer
-from vmt.infer.captioning import caption_scores
 from vmt.infer.generation import generate
 from vmt.models.flamingo import Flamingo
 from vmt.models.vit import ViT
-from vmt.train import flamingo_recipe
+from vmt.tasks.captioning import setup
+from vmt.tasks.captioning.metrics import caption_scores
 
 SMALL = {"resampler_width": 32, "cross_heads": 2, "latents": 3}
 
@@ -18,7 +18,7 @@ SMALL = {"resampler_width": 32, "cross_heads": 2, "latents": 3}
 def language_model(**changes):
     model = scrambled(vmt.create("gpt_tiny", width=64, depth=3, vocabulary=320, **changes))
     model.tokenizer = train_tokenizer(["red green blue it is what colour? picture"] * 2, 320, "none")
-    model.describe(text=TextInput(128, padding="longest"), generation=Generation((2,)))
+    model.update_card(text=TextInput(128, padding="longest"), generation=Generation((2,)))
     return model
 
 
@@ -79,7 +79,7 @@ def talker(colour_run, tmp_path_factory):
             lambda self, pixels: encoded.append(int(pixels.flatten(1).any(1).sum())) or tokens(self, pixels),
         )
         captioning.main(flags.split())
-        patch.setattr(flamingo_recipe, "map_pictures", None)
+        patch.setattr(setup, "map_pictures", None)
         captioning.main(flags.split())
     assert sum(encoded) == 35  # each readable picture once, also over two starts
     return folder

@@ -17,9 +17,9 @@ from vmt.data.boxed import Boxed
 from vmt.data.formats.recognise import find_splits, read_split
 from vmt.data.samples import shapes
 from vmt.data.sources.boxes import TrainingBoxes
-from vmt.infer.detection import coco_scores
 from vmt.ops.boxes import set_loss
-from vmt.train.detection import Detection
+from vmt.tasks.detection.metrics import coco_scores
+from vmt.tasks.detection.objective import Detection
 
 DETR = "facebook/detr-resnet-50"
 
@@ -31,7 +31,7 @@ def test_detr_is_transformers_detr():
     prepare = transformers.AutoImageProcessor.from_pretrained(DETR, backend="pil")
     for picture in (*photos(), noise(0, size=(1001, 333))):
         assert gap(model.processor.images(picture), prepare(picture, return_tensors="pt").pixel_values) < 1e-5
-    model.describe(image=model.card.image.whole(400))
+    model.update_card(image=model.card.image.whole(400))
     pixels = model.processor.images(photos()[0])
     theirs = reference(pixels)
     for ours in (model(pixels), vmt.optimize(model, "exact")(pixels)):
@@ -225,7 +225,7 @@ def test_yolo_layouts_give_what_coco_gives(layout, coco, tmp_path):
 
 def test_tuning_keeps_the_rows_of_known_classes():
     model = scrambled(vmt.create("detr_micro", num_classes=3))
-    model.describe(labels=["cat", "dog", "N/A"])
+    model.update_card(labels=["cat", "dog", "N/A"])
     before = model.head.weight.clone()
     model.relabel(["fox", "Dog"], ["fox", "Dog"])
     assert torch.equal(model.head.weight[1:], before[[1, 3]])

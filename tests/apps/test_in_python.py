@@ -23,7 +23,7 @@ def of_text(preset, **changes):
     torch.manual_seed(0)
     model = scrambled(vmt.create(preset, vocabulary=300, **changes))
     model.tokenizer = train_tokenizer(["red green"] * 2, 300)
-    model.describe(text=TextInput(64, padding="longest"), generation=Generation((2,), max_tokens=4))
+    model.update_card(text=TextInput(64, padding="longest"), generation=Generation((2,), max_tokens=4))
     return model
 
 

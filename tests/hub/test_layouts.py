@@ -122,7 +122,7 @@ def test_pickles_are_never_opened(their_vit, tmp_path):
 def test_a_folder_keeps_weights_preprocessing_and_labels(preset, tmp_path):
     model = scrambled(vmt.create(preset, num_classes=2, image_size=(32, 48)))
     image = ImageInput((32, 48), (40, 60), False, "bilinear", mean=(0.1, 0.2, 0.3))
-    model.describe(image=image, labels=["crane", "crane"], label_ids=["bird", "machine"])
+    model.update_card(image=image, labels=["crane", "crane"], label_ids=["bird", "machine"])
     vmt.save(model.train(), tmp_path)
     vmt.save(vmt.load(tmp_path), tmp_path)  # over the very file that is mapped
     loaded = vmt.load(tmp_path)

@@ -105,7 +105,7 @@ def theirs(folder):
 def test_transformers_runs_models_of_pictures(source, tmp_path):
     model = vmt.load(source) if "/" in source else scrambled(vmt.create(source, num_classes=4))
     if source == VIT_S:  # as --image-size leaves it
-        model.describe(image=model.card.image.at(128))
+        model.update_card(image=model.card.image.at(128))
     vmt.export(model, tmp_path, "transformers")
     prepare = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
     square = photos()[0].crop((0, 0, 400, 400))  # of an odd margin, the libraries crop different pixels

@@ -6,8 +6,8 @@ import torch
 
 import vmt
 from tests.helpers import gap, noise, scrambled, tiny_clip
-from vmt.infer.metrics import recall
 from vmt.infer.streams import map_pictures
+from vmt.tasks.classification.metrics import recall
 
 MODELS = [
     ("vit_micro", {}),

@@ -11,7 +11,7 @@ import vmt
 from recipes import clip_contrastive, distill, language_model, text_classification, vit_imagenet
 from tests.helpers import gap, history, noise, scrambled, tiny_clip, write_classes
 from vmt.passes.shrinking import fewer_units
-from vmt.train.classification import Classification
+from vmt.tasks.classification.objective import Classification
 from vmt.train.memory import saved_bytes
 from vmt.train.optimizers import make_optimizer
 from vmt.train.settings import Settings

@@ -7,7 +7,7 @@ from recipes import clip_contrastive
 from tests.helpers import gap, history, tiny_clip
 from vmt.base.hardware import seed_device
 from vmt.data.batches import split_batch
-from vmt.train.contrastive import Contrastive
+from vmt.tasks.contrastive.objective import Contrastive
 
 
 @pytest.fixture(autouse=True)

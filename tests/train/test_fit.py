@@ -15,9 +15,9 @@ import vmt
 from recipes import swin_imagenet, vit_imagenet
 from tests.helpers import ROOT, gap, history, noise, scrambled, write_classes
 from vmt.data.splits import labelled_splits
-from vmt.train.classification import Classification
+from vmt.tasks.classification.images import ClassifierSettings, classification_task, classifier_for, suited_defaults
+from vmt.tasks.classification.objective import Classification
 from vmt.train.fit import fit
-from vmt.train.image_recipe import ClassifierSettings, classification_task, classifier_for, suited_defaults
 from vmt.train.optimizers import make_optimizer, rate_share
 from vmt.train.settings import parse
 

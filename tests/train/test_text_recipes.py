@@ -14,9 +14,9 @@ from vmt.data.text import paragraphs, train_tokenizer
 from vmt.data.text_samples import number_pairs, python_reference
 from vmt.data.word_vectors import start_from_vectors
 from vmt.infer.generation import Sampling
+from vmt.tasks.text.translation import read_corpus, suited_defaults, translation_task
 from vmt.train.optimizers import rate_share
 from vmt.train.settings import parse
-from vmt.train.translation_recipe import read_corpus, suited_defaults, translation_task
 
 SMALL = "--workers 0 --set width=64 depth=2"
 

@@ -13,11 +13,11 @@ from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.base.threads import chunks
 from vmt.data.io.images import Picture, Pictures
-from vmt.infer.captioning import prompt_ids
 from vmt.infer.optimize import Mode
 from vmt.infer.writing import write_all
 from vmt.models.base import Model
 from vmt.models.flamingo import Flamingo
+from vmt.tasks.captioning.metrics import prompt_ids
 
 Part = Picture | Sequence[Picture]
 """A string is text, any other picture is one, and a list of pictures is a video's frames."""

@@ -13,11 +13,11 @@ from vmt.base.files import PathLike
 from vmt.base.fonts import fonts_for
 from vmt.base.threads import core_count, ordered_map
 from vmt.data.io.images import Picture, Pictures, each_picture, name_of, read_image
-from vmt.infer.detection import Size, found_rows
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import finite, map_streams
 from vmt.models.base import Model
 from vmt.models.detr import DETR
+from vmt.tasks.detection.metrics import Size, found_rows
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 _COLOURS = ("#d7263d", "#1b7f3b", "#1f5fbf", "#b35900", "#7b2cbf", "#007c80", "#b5179e", "#5c5c00")

@@ -26,14 +26,14 @@ from vmt.data.formats.recognise import ANY_KIND, find_any
 from vmt.data.formats.shards import shards_in
 from vmt.data.formats.split_names import to_evaluate
 from vmt.data.labelled import Labelled
-from vmt.infer.captioning import caption_scores, references
-from vmt.infer.detection import coco_scores
-from vmt.infer.metrics import accuracy, mean_average_precision, recall
 from vmt.infer.optimize import Mode
 from vmt.models.base import Model
 from vmt.models.clip import CLIP
 from vmt.models.detr import DETR
 from vmt.models.flamingo import Flamingo
+from vmt.tasks.captioning.metrics import caption_scores, references
+from vmt.tasks.classification.metrics import accuracy, mean_average_precision, recall
+from vmt.tasks.detection.metrics import coco_scores
 
 
 @dataclass(frozen=True)

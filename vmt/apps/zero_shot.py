@@ -17,10 +17,10 @@ from vmt.data.formats.recognise import find_splits
 from vmt.data.io.images import Picture, each_picture
 from vmt.data.labelled import Labelled
 from vmt.hub.saving import save
-from vmt.infer.metrics import multi_hot
 from vmt.infer.optimize import Mode
 from vmt.models.base import Model
 from vmt.models.clip import CLIP, Matcher
+from vmt.tasks.classification.metrics import multi_hot
 
 ByLabel = Mapping[str, Iterable[Picture]]
 Examples = PathLike | ByLabel
@@ -63,7 +63,7 @@ class ZeroShotClassifier(Classifier):
         if threshold is None and (multi_label or allow_none):
             threshold = THRESHOLDS[clip.config.scoring]
         require(threshold is None or 0 < threshold < 1, f"the threshold must be between 0 and 1, not {threshold}")
-        head.describe(multi_label=multi_label or head.card.multi_label, threshold=threshold)
+        head.update_card(multi_label=multi_label or head.card.multi_label, threshold=threshold)
         super().__init__(head, mode, device)
 
     def save(self, folder: PathLike) -> None:
@@ -92,7 +92,7 @@ def zero_shot_model(
         pull, offset = _example_terms(embedder, labels, examples)
         weight = weight + pull
     model = clip.with_head(scale * weight, scale * offset + shift)
-    model.describe(labels=list(labels.values()), label_ids=list(labels), multi_label=clip.logit_bias is not None)
+    model.update_card(labels=list(labels.values()), label_ids=list(labels), multi_label=clip.logit_bias is not None)
     return model
 
 

@@ -73,9 +73,9 @@ def _read_theirs(checkpoint: Checkpoint) -> Model:
         raise VmtError(f"{checkpoint} lacks the setting or tensor {error}") from None
     model = assemble(found.config, found.tensors, checkpoint)
     model.tokenizer = (found.tokenizer or read_tokenizer(checkpoint.folder)) if found.text else None
-    model.describe(image=found.image, text=found.text, generation=found.generation, multi_label=found.multi_label)
+    model.update_card(image=found.image, text=found.text, generation=found.generation, multi_label=found.multi_label)
     if found.labels:
-        model.describe(labels=list(found.labels.values()), label_ids=list(found.labels))
+        model.update_card(labels=list(found.labels.values()), label_ids=list(found.labels))
     return model
 
 

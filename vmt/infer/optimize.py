@@ -109,4 +109,4 @@ def _image_towers(model: Model) -> list[ImageModel]:
 def _merge(model: Model, share: float) -> None:
     for tower in _image_towers(model):
         merge_tokens(tower, share)
-    model.describe(merged_share=share, base=None)
+    model.update_card(merged_share=share, base=None)

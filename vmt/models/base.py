@@ -15,6 +15,18 @@ from vmt.data.processor import Processor
 from vmt.data.text import Tokenizer
 
 FAMILIES: dict[str, type["Config"]] = {}
+ABILITIES = {
+    "classify": "`forward` gives a logit for each of the card's labels",
+    "embed": "`encode_image` or `encode_text` gives unit vectors",
+    "match": "it embeds pictures and text in one space, and `logits` compares them",
+    "detect": "`forward` gives `Objects`",
+    "fill_masks": "`forward` gives logits for each token of a masked text",
+    "generate": "it is a `Writer`",
+    "continue_text": "what it generates goes on from its prompt",
+    "translate": "what it generates is a new text, given a source",
+    "caption": "what it generates is about pictures",
+}
+"""What a model may state that it can do. Code that uses models asks this, and never which family one is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +69,8 @@ class Config:
 
 
 class Model(nn.Module):
+    abilities: ClassVar[tuple[str, ...]] = ()
+    """Names from `ABILITIES`, or those that a task of your own asks for."""
     embedding_width = 0
     head: nn.Module
     """Of a model that can classify."""
@@ -72,6 +86,15 @@ class Model(nn.Module):
         self.config = config
         numbers = [str(index) for index in range(classes)]
         self.card = Card(config.to_json(), image, labels=numbers, label_ids=numbers)
+
+    def can(self, ability: str) -> bool:
+        """Whether it has the ability as it is. To classify, it also needs labels."""
+        return ability in self.abilities and (ability != "classify" or bool(self.card.labels))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The kinds of input that it reads."""
+        return ("image",) * bool(self.card.image)
 
     @property
     def processor(self) -> Processor:
@@ -89,7 +112,7 @@ class Model(nn.Module):
     def autocast(self) -> torch.autocast:
         return autocast(self.device, self.precision)
 
-    def describe(self, **changes: Any) -> None:
+    def update_card(self, **changes: Any) -> None:
         """Change the card, for instance its `image` preprocessing or its `labels` and `label_ids`."""
         self.card = replace(self.card, **changes)
 
@@ -138,13 +161,15 @@ class Model(nn.Module):
             if known:
                 values[list(known)] = old[name][list(known.values())]
         self.config = self.config.but(num_classes=len(ids))
-        self.describe(
+        self.update_card(
             architecture=self.config.to_json(), labels=names, label_ids=ids, multi_label=multi_label, threshold=None
         )
 
 
 class ImageModel(Model):
     """An image tower, with a classifier head if it has labels."""
+
+    abilities = ("classify", "embed")
 
     def features(self, pixels: Tensor) -> Tensor:
         """(batch, 3, height, width) to (batch, embedding_width): what the head sees."""

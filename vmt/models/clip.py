@@ -78,6 +78,7 @@ def _image_side(config: CLIPConfig | MatcherConfig) -> tuple[ImageModel, nn.Modu
 
 class CLIP(Model):
     config: CLIPConfig
+    abilities = ("embed", "match")
 
     def __init__(self, config: CLIPConfig) -> None:
         super().__init__(config)
@@ -90,7 +91,11 @@ class CLIP(Model):
         # Not scalars, which FSDP2 rejects.
         self.logit_scale = nn.Parameter(torch.full((1,), math.log(10 if sigmoid else 1 / 0.07)))
         self.logit_bias = nn.Parameter(torch.full((1,), -5.0)) if sigmoid else None
-        self.describe(image=self.image.card.image)
+        self.update_card(image=self.image.card.image)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("image", "text")
 
     @property
     def towers(self) -> list[Model]:
@@ -137,7 +142,7 @@ class Matcher(ImageModel):
         self.embedding_width = config.embedding_width
         self.image, self.image_projection = image_side or _image_side(config)
         self.head = self.new_head(config.num_classes)
-        self.describe(image=self.image.card.image)
+        self.update_card(image=self.image.card.image)
 
     def features(self, pixels: Tensor) -> Tensor:
         return _unit(self.image_projection(self.image.features(pixels)))
@@ -148,6 +153,6 @@ def image_tower(model: Model) -> ImageModel:
     tower = model.image if isinstance(model, CLIP | Matcher) else model
     if not isinstance(tower, ImageModel):
         raise VmtError(f"a {model.config.family} model does not take pictures")
-    tower.describe(image=model.card.image)
+    tower.update_card(image=model.card.image)
     tower.source = model.source
     return tower

@@ -1,6 +1,7 @@
 """The causal language model: GPT."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -29,6 +30,7 @@ PRESETS = {
 
 class Decoder(Writer):
     config: DecoderConfig
+    abilities: ClassVar[tuple[str, ...]] = ("generate", "continue_text")
 
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__(config)

@@ -58,6 +58,7 @@ class Objects(NamedTuple):
 
 class DETR(Model):
     config: DETRConfig
+    abilities = ("detect",)
 
     def __init__(self, config: DETRConfig) -> None:
         super().__init__(config, classes=config.num_classes)
@@ -71,7 +72,7 @@ class DETR(Model):
         self.head_for_boxes = nn.Sequential(*hidden, nn.Linear(width, 4))
         for part in (self.project, self.encoder, self.decoder):
             initialize(part)
-        self.describe(image=backbone.processor.image.whole(config.image_size))
+        self.update_card(image=backbone.processor.image.whole(config.image_size))
 
     def new_head(self, classes: int) -> nn.Module:
         return nn.Linear(self.config.width, classes + 1)
@@ -84,7 +85,7 @@ class DETR(Model):
     def keep_queries(self, rows: Tensor) -> None:
         self.queries = nn.Parameter(self.queries.detach()[rows], self.queries.requires_grad)
         self.config = self.config.but(queries=len(rows))
-        self.describe(architecture=self.config.to_json())
+        self.update_card(architecture=self.config.to_json())
 
     def forward(self, pixels: Tensor) -> Objects:
         """Rows and columns of zeros below and right of a picture are padding, and change nothing."""

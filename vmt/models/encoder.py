@@ -39,6 +39,7 @@ PRESETS = {
 
 class Encoder(TextModel):
     config: EncoderConfig
+    abilities = ("classify", "embed", "fill_masks")
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config, classes=config.num_classes)
@@ -53,6 +54,9 @@ class Encoder(TextModel):
             self.pooler = nn.Sequential(nn.Linear(width, width), activation)
         self.head = self.new_head(config.num_classes)
         initialize(self, std=0.02)
+
+    def can(self, ability: str) -> bool:
+        return super().can(ability) and (ability != "fill_masks" or self.config.fills_masks)
 
     def forward(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
         """(batch, classes) if it has labels; else each token's logits if it fills masks, or its state.

@@ -36,6 +36,7 @@ PRESETS = {
 
 class EncoderDecoder(Writer):
     config: EncoderDecoderConfig
+    abilities = ("generate", "translate")
 
     def __init__(self, config: EncoderDecoderConfig) -> None:
         super().__init__(config)

@@ -50,6 +50,7 @@ PRESETS = {
 
 class Flamingo(Decoder):
     config: FlamingoConfig
+    abilities = (*Decoder.abilities, "caption")
 
     def __init__(self, config: FlamingoConfig) -> None:
         super().__init__(config)
@@ -66,7 +67,7 @@ class Flamingo(Decoder):
             }
             self.stack.blocks.insert(index, Block(gated))
             initialize(self.stack.blocks[index])
-        self.describe(image=tower.card.image)
+        self.update_card(image=tower.card.image)
 
     @classmethod
     def around(cls, tower: ImageModel, language: Decoder, **changes: object) -> Self:
@@ -84,7 +85,7 @@ class Flamingo(Decoder):
         for name in ("positions", "input_norm", "norm"):
             setattr(model.stack, name, getattr(language.stack, name))
         model.image, model.tokens, model.tokenizer = tower, language.tokens, language.tokenizer
-        model.describe(image=tower.card.image, text=language.card.text, generation=generation)
+        model.update_card(image=tower.card.image, text=language.card.text, generation=generation)
         model.freeze_tower_and_language()
         return model.eval()
 

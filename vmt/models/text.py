@@ -33,6 +33,10 @@ class TextModel(Model):
     config: TextConfig
     tokens: Vocabulary
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (*super().inputs, "text")
+
     def embed(self, ids: Tensor) -> Tensor:
         most = self.config.length
         require(ids.shape[1] <= most, f"{ids.shape[1]} tokens are more than the model's {most}")

@@ -88,5 +88,5 @@ def like(model: M, config: Config, leave: str = " ") -> M:
     fitting = {name: tensor for name, tensor in model.state_dict().items() if shapes.get(name) == tensor.shape}
     new.load_state_dict(fitting, strict=False)
     new.card, new.tokenizer = model.card, model.tokenizer
-    new.describe(architecture=config.to_json(), base=None, merged_share=None)
+    new.update_card(architecture=config.to_json(), base=None, merged_share=None)
     return new.eval()  # type: ignore[return-value]

@@ -1,1 +1,1 @@
-"""The training loop, objectives, optimizers and run reports."""
+"""The training loop, optimizers, parallelism and the folder of a run. It knows no task."""

@@ -12,12 +12,12 @@ from vmt.base.console import log
 from vmt.base.outputs import write_csv
 from vmt.data.batches import Batch, Source
 from vmt.data.sources.describing import DescribedPictures
-from vmt.infer.captioning import caption_scores, prompt_ids, references
 from vmt.infer.optimize import optimize
 from vmt.infer.writing import write_all
 from vmt.models.base import Model
 from vmt.models.flamingo import Flamingo
-from vmt.train.text_objectives import TokenPrediction
+from vmt.tasks.captioning.metrics import caption_scores, prompt_ids, references
+from vmt.tasks.text.objectives import TokenPrediction
 
 _MOST_REPORTED = 2000
 

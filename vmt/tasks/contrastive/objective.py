@@ -12,10 +12,10 @@ from torch import Tensor
 from vmt.base.hardware import seed_device
 from vmt.data.batches import Batch
 from vmt.data.sources.pictures import CaptionedPictures
-from vmt.infer.metrics import recall
 from vmt.models.base import Model
 from vmt.models.clip import CLIP
 from vmt.ops.contrastive import sigmoid_loss, softmax_loss
+from vmt.tasks.classification.metrics import recall
 from vmt.train.objective import Metrics, Objective
 
 _LARGEST_SCALE = math.log(100)

@@ -13,12 +13,12 @@ from vmt.base.hardware import autocast
 from vmt.data.batches import Batch, Source
 from vmt.data.labelled import Labelled
 from vmt.data.splits import Splits
-from vmt.infer.metrics import accuracy, mean_average_precision, mean_recall, multi_hot
 from vmt.infer.optimize import for_inference
 from vmt.infer.streams import map_streams
 from vmt.models.base import Model
 from vmt.ops.teaching import soft_loss
-from vmt.train.class_report import write_class_report
+from vmt.tasks.classification.metrics import accuracy, mean_average_precision, mean_recall, multi_hot
+from vmt.tasks.classification.report import write_class_report
 from vmt.train.objective import Metrics, Objective
 
 

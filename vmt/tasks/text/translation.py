@@ -17,9 +17,9 @@ from vmt.data.splits import Splits, hold_out_texts
 from vmt.data.text import Sequences
 from vmt.data.text_samples import number_pairs
 from vmt.models.encoder_decoder import EncoderDecoder
+from vmt.tasks.text.objectives import Translation
+from vmt.tasks.text.setup import MUON, TextSettings, teacher_for, text_model
 from vmt.train.settings import power_of_two
-from vmt.train.text_objectives import Translation
-from vmt.train.text_recipe import MUON, TextSettings, teacher_for, text_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,7 @@ def suited_defaults(config: TranslationSettings, corpus: Corpus) -> dict[str, An
 def translation_task(corpus: Corpus, config: TranslationSettings) -> tuple[Translation, Data]:
     train = corpus.train
     model = text_model(EncoderDecoder, config, chain(train.sources, train.targets), wrap="end")
-    model.describe(generation=replace(model.card.generation or Generation(), beams=config.beams))
+    model.update_card(generation=replace(model.card.generation or Generation(), beams=config.beams))
     processor = model.processor
 
     def source_of(pairs: Parallel) -> SentencePairs:

@@ -17,10 +17,10 @@ from vmt.data.batches import Data, Source
 from vmt.data.labelled import Labelled
 from vmt.data.sources.pictures import LabelledPictures
 from vmt.hub.saving import save
-from vmt.infer.metrics import multi_hot
 from vmt.passes.rewrite import twin
-from vmt.train.class_report import write_class_report
-from vmt.train.classification import Classification
+from vmt.tasks.classification.metrics import multi_hot
+from vmt.tasks.classification.objective import Classification
+from vmt.tasks.classification.report import write_class_report
 from vmt.train.curves import plot_curves
 from vmt.train.fit import default_workers, summary
 from vmt.train.run import open_run

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from vmt.data.batches import Batch, rows_of
 from vmt.data.boxed import Boxed
-from vmt.infer.detection import Size, coco_scores, found_rows
 from vmt.models.base import Model
 from vmt.models.detr import DETR
 from vmt.ops.boxes import centred, dense_loss, set_loss
+from vmt.tasks.detection.metrics import Size, coco_scores, found_rows
 from vmt.train.objective import Metrics, Objective
 
 

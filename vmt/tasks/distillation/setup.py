@@ -28,8 +28,8 @@ from vmt.models import create
 from vmt.models.base import ImageModel, Model
 from vmt.models.clip import CLIP, MatcherConfig, image_tower
 from vmt.passes.shrinking import fewer_units, like
-from vmt.train.distillation import Distillation
-from vmt.train.image_recipe import PictureSettings, set_drop_path
+from vmt.tasks.classification.images import PictureSettings, set_drop_path
+from vmt.tasks.distillation.objective import Distillation
 from vmt.train.settings import power_of_two
 from vmt.train.starting import starting_model
 
@@ -125,7 +125,7 @@ def student_for(config: DistillSettings, teacher: Model, photos: Splits[Photos])
         _around(config, teacher) if config.model or config.init else narrowed(teacher, config.size, photos.train.inputs)
     )
     if config.image_size:
-        student.describe(image=student.processor.image.at(config.image_size))
+        student.update_card(image=student.processor.image.at(config.image_size))
     if isinstance(student, CLIP):
         for name, weight in student.named_parameters():
             weight.requires_grad &= name.startswith("image")
@@ -147,14 +147,14 @@ def _around(config: DistillSettings, teacher: Model) -> Model:
     tower = image_tower(starting_model(config))
     tower.relabel(teacher.card.label_ids, teacher.card.labels, teacher.card.multi_label)
     if not config.init:
-        tower.describe(image=teacher.card.image)
+        tower.update_card(image=teacher.card.image)
     if teacher.card.labels:
         return tower
     sides = {"image": tower.config, "embedding_width": teacher.embedding_width, "project_images": True}
     whole = teacher.config if isinstance(teacher, CLIP) else MatcherConfig()
     student = like(teacher, whole.but(**sides), leave="image")
     student.image, student.source = tower, tower.source
-    student.describe(image=tower.card.image)
+    student.update_card(image=tower.card.image)
     return student
 
 

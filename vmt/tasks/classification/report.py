@@ -11,7 +11,7 @@ from vmt.base.outputs import report_name, write_csv
 from vmt.base.plots import contact_sheet, figure, is_figure, short
 from vmt.data.io.images import thumbnail
 from vmt.data.strings import Strings
-from vmt.infer.metrics import multi_hot
+from vmt.tasks.classification.metrics import multi_hot
 
 _MOST_CLASSES, _MOST_MISTAKES = 30, 24
 

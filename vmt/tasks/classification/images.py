@@ -15,7 +15,7 @@ from vmt.data.splits import Splits, labelled_splits
 from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower
 from vmt.nn.stack import Residual
-from vmt.train.classification import Classification, columns_of
+from vmt.tasks.classification.objective import Classification, columns_of
 from vmt.train.run import stored_settings
 from vmt.train.settings import Settings, power_of_two
 from vmt.train.starting import starting_model
@@ -121,7 +121,7 @@ def suited_defaults(config: ClassifierSettings, splits: Splits[Labelled], sample
 def classifier_for(config: ClassifierSettings, splits: Splits[Labelled]) -> ImageModel:
     model = image_tower(starting_model(config, **({"image_size": config.image_size} if config.image_size else {})))
     if config.init and config.image_size:
-        model.describe(image=model.processor.image.at(config.image_size))
+        model.update_card(image=model.processor.image.at(config.image_size))
     multi_label = splits.train.multi_label or splits.val.multi_label
     model.relabel(splits.train.classes, splits.train.names, multi_label, extend=bool(config.ewc))
     set_drop_path(model, config.drop_path)

@@ -21,7 +21,7 @@ from vmt.models.clip import image_tower
 from vmt.models.detr import DETR
 from vmt.nn.stack import Residual
 from vmt.ops.boxes import centred, match
-from vmt.train.detection import Detection
+from vmt.tasks.detection.objective import Detection
 from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
 
@@ -106,9 +106,9 @@ def detector_for(config: DetectionSettings, splits: Splits[Boxed]) -> DETR:
     if backbone:
         backbone.relabel([], [])
         model.backbone.load_state_dict(backbone.state_dict())
-        model.describe(image=backbone.processor.image.whole(model.config.image_size))
+        model.update_card(image=backbone.processor.image.whole(model.config.image_size))
     if config.image_size:
-        model.describe(image=model.processor.image.whole(config.image_size))
+        model.update_card(image=model.processor.image.whole(config.image_size))
     if not config.backbone_rate:
         model.backbone.requires_grad_(False)
     elif backbone or config.init:  # the first layers are alike for all data, and the dearest to train

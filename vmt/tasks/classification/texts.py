@@ -13,9 +13,9 @@ from vmt.data.sources.texts import LabelledTexts
 from vmt.data.splits import Splits, labelled_text_splits
 from vmt.data.text_samples import number_languages
 from vmt.models.encoder import Encoder
-from vmt.train.classification import Classification, columns_of
+from vmt.tasks.classification.objective import Classification, columns_of
+from vmt.tasks.text.setup import MUON, TextSettings, teacher_for, text_model
 from vmt.train.settings import power_of_two
-from vmt.train.text_recipe import MUON, TextSettings, teacher_for, text_model
 
 
 def read_text_splits(config: TextSettings) -> Splits[Labelled]:

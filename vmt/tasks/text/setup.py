@@ -55,7 +55,7 @@ def text_model(kind: type[M], config: TextSettings, texts: Iterable[str], wrap: 
         require(model.config.vocabulary >= tokenizer.size, "use --vocabulary to set the vocabulary's size")
         model.tokenizer = tokenizer
         generation = Generation(end_ids=(END_ID,)) if isinstance(model, Writer) else None
-        model.describe(text=TextInput(model.config.length, padding="longest"), generation=generation)
+        model.update_card(text=TextInput(model.config.length, padding="longest"), generation=generation)
         if config.embeddings:
             start_from_vectors(model.tokens.weight, tokenizer, config.embeddings, config.hints.encoding)
     return model

@@ -16,8 +16,8 @@ from vmt.data.text import paragraphs
 from vmt.data.text_samples import python_reference
 from vmt.models.decoder import Decoder
 from vmt.models.encoder import Encoder
-from vmt.train.text_objectives import LanguageModelling
-from vmt.train.text_recipe import MUON, TextSettings, teacher_for, text_model
+from vmt.tasks.text.objectives import LanguageModelling
+from vmt.tasks.text.setup import MUON, TextSettings, teacher_for, text_model
 
 
 @dataclass(frozen=True, kw_only=True)

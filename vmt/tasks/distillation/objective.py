@@ -8,10 +8,10 @@ from torch import Tensor
 
 from vmt.base.card import ImageInput
 from vmt.data.batches import Batch
-from vmt.infer.metrics import accuracy
 from vmt.models.base import ImageModel, Model
 from vmt.ops.teaching import soft_loss
-from vmt.train.classification import mixer
+from vmt.tasks.classification.metrics import accuracy
+from vmt.tasks.classification.objective import mixer
 from vmt.train.objective import Metrics, Objective
 
 

@@ -18,8 +18,8 @@ from vmt.data.splits import Splits, with_validation
 from vmt.data.text import CLEANERS, train_tokenizer
 from vmt.models.clip import CLIP
 from vmt.models.vit import ViT
-from vmt.train.contrastive import Contrastive
-from vmt.train.image_recipe import PictureSettings, set_drop_path
+from vmt.tasks.classification.images import PictureSettings, set_drop_path
+from vmt.tasks.contrastive.objective import Contrastive
 from vmt.train.settings import Settings, power_of_two
 from vmt.train.starting import starting_model
 
@@ -106,7 +106,7 @@ def _pretrained(config: ContrastiveSettings) -> CLIP:
     model = _start(config)
     require(config.loss in (None, model.config.scoring), f"{config.init} needs --loss {model.config.scoring}")
     if config.image_size:
-        model.describe(image=model.processor.image.at(config.image_size))
+        model.update_card(image=model.processor.image.at(config.image_size))
     # Tuning would move only the words that these captions use, away from all the others.
     model.text.tokens.requires_grad_(False)
     return model
@@ -117,7 +117,7 @@ def _from_scratch(config: ContrastiveSettings, train: Captioned) -> CLIP:
     changes = {"scoring": config.loss, "image.image_size": config.image_size, "text.end_id": 2}
     model = _start(config, **{name: value for name, value in changes.items() if value})
     model.tokenizer = train_tokenizer(map(CLEANERS["repair"], train.captions), model.config.text.vocabulary)
-    model.describe(text=TextInput(model.config.text.length, pad_id=0, clean="repair"))
+    model.update_card(text=TextInput(model.config.text.length, pad_id=0, clean="repair"))
     return model
 
 

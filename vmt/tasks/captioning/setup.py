@@ -31,7 +31,7 @@ from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower
 from vmt.models.decoder import Decoder
 from vmt.models.flamingo import Flamingo
-from vmt.train.captioning import Captioning
+from vmt.tasks.captioning.objective import Captioning
 from vmt.train.settings import Settings, power_of_two
 from vmt.train.starting import config_changes, starting_model
 
@@ -79,7 +79,7 @@ def captioner_for(config: CaptioningSettings, splits: Splits[Captioned]) -> Flam
             raise VmtError(f"{config.init or config.model} does not write about pictures; see --tower and --language")
         if tokenizer:
             model.tokenizer = tokenizer
-            model.describe(text=TextInput(model.config.length, padding="longest"), generation=Generation((END_ID,)))
+            model.update_card(text=TextInput(model.config.length, padding="longest"), generation=Generation((END_ID,)))
         else:
             model.freeze_tower_and_language()
     else:
@@ -89,14 +89,14 @@ def captioner_for(config: CaptioningSettings, splits: Splits[Captioned]) -> Flam
         torch.manual_seed(config.seed)
         model = Flamingo.around(image_tower(load(config.tower)), language, **config_changes(config))
     if config.image_size:
-        model.describe(image=model.processor.image.at(config.image_size))
-    model.describe(generation=replace(model.card.generation or Generation(), beams=config.beams))
+        model.update_card(image=model.processor.image.at(config.image_size))
+    model.update_card(generation=replace(model.card.generation or Generation(), beams=config.beams))
     return model
 
 
 def captioning_task(model: Flamingo, splits: Splits[Captioned], config: CaptioningSettings) -> tuple[Captioning, Data]:
     frozen = not any(each.requires_grad for each in model.image.parameters())
-    model.image.describe(image=model.card.image)
+    model.image.update_card(image=model.card.image)
 
     def source(data: Captioned, augmenter: Augmenter | None) -> DescribedPictures:
         features = _encode_once(model.image, data.paths, config) if frozen else None

@@ -1,0 +1,1 @@
+"""Writing about pictures: captions, and answers to questions."""

@@ -1,0 +1,1 @@
+"""Sorting pictures or texts into classes."""

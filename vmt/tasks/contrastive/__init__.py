@@ -1,0 +1,1 @@
+"""Matching pictures with their captions, as CLIP and SigLIP do."""

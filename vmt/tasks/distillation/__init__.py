@@ -1,0 +1,1 @@
+"""Teaching a student the answers of a teacher for pictures."""

@@ -1,0 +1,1 @@
+"""Predicting tokens: language modelling and translation."""
