@@ -17,7 +17,7 @@ from vmt.base.console import run_program
 from vmt.data.io.walk import subfolders, walk
 from vmt.data.labelled import Labelled
 from vmt.data.splits import labelled_splits
-from vmt.tasks.distillation.setup import narrowed
+from vmt.tasks.distillation.training import narrowed
 
 
 def tune(data: Path, init: object, out: Path, *flags: object) -> Path:

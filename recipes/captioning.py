@@ -1,40 +1,65 @@
-"""Teach a frozen language model to write about pictures, through a frozen image tower."""
+"""Teach a frozen language model to write about pictures, through a frozen image tower.
 
-from dataclasses import dataclass
-from typing import Literal
+The data is captions, or a table of picture, question and answer. Only the resampler and the gated cross-attention
+layers train, and each picture is encoded once, without augmentation. With --model, all of that preset trains.
+"""
 
 from vmt.base.console import run_program
-from vmt.tasks.captioning.setup import CaptioningSettings, captioner_for, captioning_task, suited_defaults
-from vmt.tasks.contrastive.setup import read_splits
+from vmt.tasks.captioning.training import CaptioningSettings, captioner_for, captioning_task
+from vmt.tasks.contrastive.training import read_splits
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer
-from vmt.train.settings import parse
+from vmt.train.recipe import Defaults, Recipe, power_of_two, within
 
-
-@dataclass(frozen=True, kw_only=True)
-class Config(CaptioningSettings):
-    """Train on captions, or on a table of picture, question and answer.
-
-    Only the resampler and the gated layers train, and each picture is encoded once, without
-    augmentation. Sizes follow the data; OUT/run.json lists what was used.
-    """
-
-    model: str = ""
-    """A preset to train whole and from scratch, in place of --tower and --language."""
-    optimizer: Literal["adamw", "muon"] = "muon"
-    lr: float = 1e-3
-    betas: tuple[float, float] = (0.9, 0.98)
-    weight_decay: float = 0.1
-    warmup: float = 0.05
-    """Steps of warm-up or, if below 1, their share of the run."""
-    crop_scale: float = 0.9
-    flip: bool = False
+FINETUNE = Defaults(
+    "fine-tune",
+    "with --init",
+    when=lambda run: run.init,
+    epochs=lambda run: within(3, 150 / run.samples**0.5, 20),
+    batch_size=lambda run: power_of_two(8, run.samples**0.5 / 2, 512),
+    optimizer="muon",
+    lr=lambda run: 6e-3 if run.lora else 3e-4,
+    betas=(0.9, 0.98),
+    weight_decay=0.1,
+    warmup=0.05,
+    crop_scale=0.9,
+    flip=False,
+)
+SAMPLE = Defaults(
+    "sample",
+    "with no --data, on the built-in digits",
+    when=lambda run: not run.data,
+    model="flamingo_micro",
+    epochs=8,
+    batch_size=32,
+    optimizer="muon",
+    lr=3e-3,
+    betas=(0.9, 0.98),
+    weight_decay=0.1,
+    warmup=0.05,
+    crop_scale=0.9,
+    flip=False,
+)
+BRIDGE = Defaults(
+    "bridge",
+    "otherwise, new layers between --tower and --language",
+    epochs=lambda run: within(3, 150 / run.samples**0.5, 20),
+    batch_size=lambda run: power_of_two(8, run.samples**0.5 / 2, 512),
+    optimizer="muon",
+    lr=1e-3,
+    betas=(0.9, 0.98),
+    weight_decay=0.1,
+    warmup=0.05,
+    crop_scale=0.9,
+    flip=False,
+)
+RECIPE = Recipe(CaptioningSettings, __doc__, FINETUNE, SAMPLE, BRIDGE)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    config = parse(Config, arguments)
-    splits = read_splits(config)
-    config = parse(Config, arguments, **suited_defaults(config, splits))
+    flags = RECIPE.parse(arguments)
+    splits = read_splits(flags)
+    config = RECIPE.settings(flags, samples=len(splits.train))
 
     model = captioner_for(config, splits)
     objective, data = captioning_task(model, splits, config)

@@ -1,60 +1,97 @@
-"""Train a Swin Transformer to classify pictures, or tune one with --init."""
+"""Train a Swin Transformer to classify pictures, or fine-tune one with --init.
 
-from dataclasses import dataclass
+The data is a folder for each class, a table of path and label, or ImageNet.
+"""
 
 from vmt.base.console import run_program
-from vmt.tasks.classification.images import (
-    ClassifierSettings,
-    classification_task,
-    classifier_for,
-    read_splits,
-    suited_defaults,
+from vmt.tasks.classification.images import ClassifierSettings, train_classifier
+from vmt.train.recipe import Defaults, Recipe, power_of_two, within
+
+FINETUNE = Defaults(
+    "fine-tune",
+    "with --init",
+    when=lambda run: run.init,
+    epochs=lambda run: within(3, 30 / run.samples**0.3, 20),
+    batch_size=lambda run: power_of_two(16, run.samples**0.5, 512),
+    optimizer="adamw",
+    # It grows with the default batch size. LoRA's adapters start at zero, and have far to go.
+    lr=lambda run: (1e-3 if run.lora else 5e-5) * (power_of_two(16, run.samples**0.5, 512) / 16) ** 0.5,
+    layer_decay=0.8,
+    weight_decay=0.05,
+    warmup=0.1,
+    average=0.98,
+    balance=True,
+    start_size=lambda run: 1.0 if run.lora or run.ewc else 0.6,
+    crop_scale=0.5,
+    mixup=0.0,
+    drop_path=0.1,
 )
-from vmt.tasks.classification.probe import fit_probe, start_from_probe
-from vmt.train.fit import fit
-from vmt.train.optimizers import make_optimizer
-from vmt.train.settings import parse
-
-
-@dataclass(frozen=True, kw_only=True)
-class Config(ClassifierSettings):
-    """Train a Swin Transformer on class folders, a table of path and label, or ImageNet.
-
-    The defaults shown are for ImageNet-1k: the Swin-T of Liu et al. 2021, which raises --drop-path
-    to 0.3 for swin_s and 0.5 for swin_b. On less data, or with --init, they follow the data's
-    size; OUT/run.json lists what was used.
-    """
-
-    model: str = "swin_t"
-    """A preset to train from scratch (see `vmt models`)."""
-    epochs: int = 300
-    batch_size: int = 1024
-    lr: float = 1e-3
-    weight_decay: float = 0.05
-    warmup: float = 20 / 300
-    """Steps of warm-up or, if below 1, their share of the run."""
-    clip: float = 5.0
-    drop_path: float = 0.2
-    randaugment: float = 9
-    erase: float = 0.25
-    mixup: float = 0.8
-    cutmix: float = 1.0
-    smoothing: float = 0.1
+SAMPLE = Defaults(
+    "sample",
+    "with no --data, on the built-in digits",
+    when=lambda run: not run.data,
+    model="swin_micro",
+    epochs=30,
+    batch_size=64,
+    optimizer="muon",
+    lr=2e-3,
+    betas=(0.9, 0.95),
+    weight_decay=0.05,
+    warmup=0.1,
+    average=0.99,
+    balance=True,
+    crop_scale=0.8,
+    flip=False,
+    mixup=0.0,
+    smoothing=0.1,
+)
+SCRATCH = Defaults(
+    "scratch",
+    "from scratch, on fewer than a million pictures",
+    when=lambda run: run.samples < 1_000_000,
+    model="swin_t",
+    epochs=lambda run: within(30, 3000 / run.samples**0.45, 150),
+    batch_size=lambda run: power_of_two(32, run.samples**0.5, 1024),
+    optimizer="muon",
+    betas=(0.9, 0.95),
+    weight_decay=0.05,
+    balance=True,
+    start_size=0.5,
+    mixup=0.0,
+    # A very short run overfits nothing, so nothing needs to hold it back.
+    lr=lambda run: 4e-3 if run.epochs < 10 else 2e-3,
+    warmup=lambda run: 0.03 if run.epochs < 10 else 0.1,
+    average=lambda run: 0.0 if run.epochs < 10 else 0.99,
+    smoothing=lambda run: 0.0 if run.epochs < 10 else 0.1,
+    # Augmentation pays once a model sees its pictures often enough to memorize them.
+    crop_scale=lambda run: 0.25 if run.epochs >= 40 else 0.6,
+    randaugment=lambda run: 7.0 if run.epochs >= 40 else 0.0,
+    drop_path=lambda run: 0.1 if run.epochs >= 40 else 0.0,
+)
+PAPER = Defaults(
+    "paper",
+    "otherwise, the Swin-T of Liu et al. 2021 for ImageNet-1k",
+    model="swin_t",
+    epochs=300,
+    batch_size=1024,
+    optimizer="adamw",
+    lr=1e-3,
+    weight_decay=0.05,
+    warmup=20 / 300,
+    clip=5.0,
+    crop_scale=0.08,
+    randaugment=9,
+    erase=0.25,
+    mixup=0.8,
+    cutmix=1.0,
+    smoothing=0.1,
+    drop_path=0.2,  # the paper has 0.3 for swin_s, and 0.5 for swin_b
+)
+RECIPE = Recipe(ClassifierSettings, __doc__, FINETUNE, SAMPLE, SCRATCH, PAPER)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    config = parse(Config, arguments)
-    splits = read_splits(config)
-    config = parse(Config, arguments, **suited_defaults(config, splits, sample_model="swin_micro"))
-
-    model = classifier_for(config, splits)
-    objective, data = classification_task(model, splits, config)
-    if config.probe:
-        fit_probe(objective, data, config)
-        return
-    if config.init:
-        start_from_probe(objective, data, config)
-    fit(objective, data, make_optimizer(model, config), config)
+    train_classifier(RECIPE, arguments)
 
 
 if __name__ == "__main__":

@@ -1,36 +1,49 @@
-"""Tune BERT or DistilBERT to classify text with --init, or train a small encoder from scratch."""
+"""Fine-tune BERT or DistilBERT to classify text with --init, or train a small encoder from scratch.
 
-from dataclasses import dataclass
+The data is a table of text and label, or a folder with train.tsv and dev.tsv.
+"""
 
 from vmt.base.console import run_program
-from vmt.tasks.classification.texts import read_text_splits, suited_defaults, text_classification_task
-from vmt.tasks.text.setup import TextSettings
+from vmt.tasks.classification.texts import read_text_splits, text_classification_task
+from vmt.tasks.text.training import TextSettings
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer
-from vmt.train.settings import parse
+from vmt.train.recipe import Defaults, Recipe, power_of_two, within
 
-
-@dataclass(frozen=True, kw_only=True)
-class Config(TextSettings):
-    """Train on a table of text and label, or a folder with train.tsv and dev.tsv.
-
-    The defaults shown are for --init, such as distilbert/distilbert-base-uncased. Batch and epochs
-    follow the data's size; OUT/run.json lists what was used.
-    """
-
-    model: str = "bert_tiny"
-    """A preset to train from scratch (see `vmt models`)."""
-    epochs: int = 2
-    batch_size: int = 32
-    lr: float = 5e-5
-    weight_decay: float = 0.01
-    average: float = 0.98
+FINETUNE = Defaults(
+    "fine-tune",
+    "with --init, such as distilbert/distilbert-base-uncased",
+    when=lambda run: run.init,
+    epochs=lambda run: within(2, 160 / run.samples**0.5, 12),
+    batch_size=lambda run: power_of_two(16, run.samples**0.5 / 2, 256),
+    optimizer="adamw",
+    lr=lambda run: 1e-3 if run.lora else 5e-5,
+    weight_decay=0.01,
+    warmup=0.1,
+    average=0.98,
+)
+SCRATCH = Defaults(
+    "scratch",
+    "otherwise, and on the built-in sample",
+    model="bert_tiny",
+    vocabulary=8192,
+    dropout=0.2,
+    epochs=lambda run: 6 if run.data else 3,
+    batch_size=lambda run: power_of_two(16, run.samples**0.5 / 2, 256),
+    optimizer="muon",
+    lr=1e-3,
+    betas=(0.9, 0.98),
+    weight_decay=0.1,
+    warmup=0.1,
+    average=0.99,
+)
+RECIPE = Recipe(TextSettings, __doc__, FINETUNE, SCRATCH)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    config = parse(Config, arguments)
-    splits = read_text_splits(config)
-    config = parse(Config, arguments, **suited_defaults(config, splits))
+    flags = RECIPE.parse(arguments)
+    splits = read_text_splits(flags)
+    config = RECIPE.settings(flags, samples=len(splits.train))
 
     objective, data = text_classification_task(splits, config)
     fit(objective, data, make_optimizer(objective.model, config), config)

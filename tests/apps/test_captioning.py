@@ -9,7 +9,7 @@ from vmt.data.text import train_tokenizer
 from vmt.infer.generation import generate
 from vmt.models.flamingo import Flamingo
 from vmt.models.vit import ViT
-from vmt.tasks.captioning import setup
+from vmt.tasks.captioning import training
 from vmt.tasks.captioning.metrics import caption_scores
 
 SMALL = {"resampler_width": 32, "cross_heads": 2, "latents": 3}
@@ -79,7 +79,7 @@ def talker(colour_run, tmp_path_factory):
             lambda self, pixels: encoded.append(int(pixels.flatten(1).any(1).sum())) or tokens(self, pixels),
         )
         captioning.main(flags.split())
-        patch.setattr(setup, "map_pictures", None)
+        patch.setattr(training, "map_pictures", None)
         captioning.main(flags.split())
     assert sum(encoded) == 35  # each readable picture once, also over two starts
     return folder

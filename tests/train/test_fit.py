@@ -15,11 +15,10 @@ import vmt
 from recipes import swin_imagenet, vit_imagenet
 from tests.helpers import ROOT, gap, history, noise, scrambled, write_classes
 from vmt.data.splits import labelled_splits
-from vmt.tasks.classification.images import ClassifierSettings, classification_task, classifier_for, suited_defaults
+from vmt.tasks.classification.images import ClassifierSettings, classification_task, classifier_for
 from vmt.tasks.classification.objective import Classification
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer, rate_share
-from vmt.train.settings import parse
 
 
 def flags(data, out, more=""):
@@ -170,14 +169,6 @@ def test_rates_by_layer_and_by_step():
     ]
     assert [found[each] for each in asked] == [(0.125, 0), (0.125, 0.05), (0.25, 0.05), (0.5, 0.05), (1, 0), (1, 0.05)]
     assert [rate_share(step, 110, 10) for step in (0, 9, 60, 110)] == pytest.approx([0.1, 1, 0.5, 0])
-
-
-def test_at_imagenets_scale_the_published_settings_hold(colours):
-    splits = labelled_splits(colours, None, 0)
-    huge = type(splits)(range(1_281_167), splits.val)
-    config = parse(vit_imagenet.Config, ["--data", "imagenet"])
-    assert suited_defaults(config, huge, "vit_micro") == {}
-    assert (config.epochs, config.batch_size, config.lr, config.warmup, config.mixup) == (90, 1024, 1e-3, 10_000, 0.2)
 
 
 def test_a_rare_class_is_learned(tmp_path):

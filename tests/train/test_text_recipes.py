@@ -14,9 +14,8 @@ from vmt.data.text import paragraphs, train_tokenizer
 from vmt.data.text_samples import number_pairs, python_reference
 from vmt.data.word_vectors import start_from_vectors
 from vmt.infer.generation import Sampling
-from vmt.tasks.text.translation import read_corpus, suited_defaults, translation_task
+from vmt.tasks.text.translation import read_corpus, translation_task
 from vmt.train.optimizers import rate_share
-from vmt.train.settings import parse
 
 SMALL = "--workers 0 --set width=64 depth=2"
 
@@ -61,9 +60,9 @@ def test_attention_of_text(translator, cli, tmp_path):
 
 def test_batches_hold_a_number_of_tokens_and_the_papers_optimizer_is_offered(translator):
     flags = f"--data {translator} --paper --batch-size 300 {SMALL}".split()
-    config = parse(translation.Config, flags)
+    config = translation.RECIPE.parse(flags)
     corpus = read_corpus(config)
-    config = parse(translation.Config, flags, **suited_defaults(config, corpus))
+    config = translation.RECIPE.settings(config, samples=len(corpus.train))
     assert (config.optimizer, config.betas, config.eps) == ("adamw", (0.9, 0.98), 1e-9)
     for step in (1, 4000, 90_000):
         published = 512**-0.5 * min(step**-0.5, step * 4000**-1.5)

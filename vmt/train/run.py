@@ -4,13 +4,15 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import Timeout
 
 from vmt.base import world
+from vmt.base.card import with_tuples
+from vmt.base.console import log
 from vmt.base.errors import VmtError, check_format, require, some
 from vmt.base.files import read_json
 from vmt.base.outputs import folder_lock, has_keys, is_replaceable, remove_partial_files, write_csv, write_json
@@ -18,6 +20,7 @@ from vmt.data.batches import Data
 from vmt.train.resuming import STATE, read_state, write_state
 from vmt.train.settings import Settings
 
+S = TypeVar("S", bound=Settings)
 FORMAT = 2
 # What may differ when a run resumes. The data is known by its facts, not by how its path was typed.
 _FREE = {
@@ -36,6 +39,7 @@ _FREE = {
     "parallel",
     "tensor_parallel",
     "importance",
+    "given",
 }
 _OUTPUTS = ("best", "last", "metrics.jsonl", "resume.pt")
 
@@ -111,13 +115,35 @@ def stored_settings(folder: Path) -> dict[str, Any]:
         return {}
     stored = read_json(record)
     check_format(record, stored.get("format") if is_replaceable(record, has_keys("settings")) else None, FORMAT)
-    return {"lora": 0, "ewc": 0.0, "distill": 0.0} | stored["settings"]  # a run of format 1 had none of these
+    require(stored["format"] == FORMAT, f"{folder} holds a run from before vmt 0.3.0; choose another --out")
+    return stored["settings"]
+
+
+def as_begun(settings: S) -> S:
+    """A run that has begun keeps the defaults that it began with. A setting added since is left at its plain value."""
+    if not (_has_begun(settings.folder) and (stored := stored_settings(settings.folder))):
+        return settings
+    flags = {*settings.given, *stored.get("given", ()), *settings.before_data}
+    then, now = vars(type(settings)()) | with_tuples(stored), vars(settings)
+    defaults = [name for name, value in now.items() if name not in flags | _free(settings) and value not in (None, ())]
+    if kept := {name: then[name] for name in defaults if then[name] != now[name]}:
+        listed = ", ".join(f"{name} {value} (now {now[name]})" for name, value in kept.items())
+        log.warning(f"{settings.folder} keeps the defaults that it began with: {listed}; for the new, change --out")
+    return replace(settings, **kept)
+
+
+def _has_begun(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("best", "last", STATE))
+
+
+def _free(settings: Settings) -> set[str]:
+    return _FREE | {"model"} if settings.init else _FREE
 
 
 def _claim(folder: Path, settings: Settings, data: Data) -> None:
     ours = json.loads(json.dumps(asdict(settings) | data.facts | data.picture_facts(), default=str))
     if theirs := stored_settings(folder):
-        shared = sorted((ours.keys() & theirs.keys()) - _FREE)
+        shared = sorted((ours.keys() & theirs.keys()) - _free(settings))
         changed = [name for name in shared if ours[name] != theirs[name]]
         if not changed:
             if ours.keys() - theirs.keys() - _FREE:  # what it did not record counts from now on
@@ -126,8 +152,7 @@ def _claim(folder: Path, settings: Settings, data: Data) -> None:
         differ = [f"{name} was {theirs[name]}, is {ours[name]}" for name in changed]
         if all(name.endswith(" pictures") for name in changed):
             differ = [f"its {' and '.join(changed)} have changed under the same names"]
-        started = any((folder / name).exists() for name in ("best", "last", "resume.pt"))
-        require(not started, f"{folder} holds another run ({some(differ, 12)}); choose another --out")
+        require(not _has_begun(folder), f"{folder} holds another run ({some(differ, 12)}); choose another --out")
     else:
         present = [name for name in _OUTPUTS if (folder / name).exists()]
         require(not present, f"{folder} holds {some(present)} of something else; choose another --out")

@@ -1,24 +1,24 @@
 """The flags that every recipe takes."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, ClassVar, Literal
 
 import tyro
 
 from vmt.base import world
 from vmt.base.errors import require
 from vmt.base.hardware import pick_device
-from vmt.base.outputs import check_writable
 from vmt.data.formats.hints import NO_HINTS, Hints
 
-_ADAPTER_RATE = 20
 _LARGEST_SIDE = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    before_data: ClassVar[tuple[str, ...]] = ("data", "val", "hints", "init", "seed")
+    """What a recipe needs to read its data or to choose its defaults, which therefore cannot set it."""
+
     data: Path | None = None
     """Training data. Without it, a small built-in sample is used."""
     val: Path | None = None
@@ -34,28 +34,31 @@ class Settings:
     set: tuple[str, ...] = ()
     """Changes to the preset's config, such as depth=24 positions=rotary."""
     epochs: int = 10
+    """Passes over the training data."""
     batch_size: int = 64
-    """Samples in one optimizer step, over all processes."""
+    """Samples in one optimizer step, over all processes. In translation, tokens."""
     lr: float = 1e-3
     """Peak learning rate."""
     optimizer: Literal["adamw", "muon"] = "adamw"
+    """Muon takes the matrices of the blocks, and leaves the other weights to AdamW."""
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.05
+    """Decoupled, as in AdamW, and on the weights of linear layers only."""
     layer_decay: float = 1.0
-    """Each layer's rate over that of the layer above it."""
+    """Layer-wise learning rate decay: each block's rate over that of the block above it."""
     warmup: float = 0.1
     """Steps of warm-up or, if below 1, their share of the run."""
     schedule: Literal["cosine", "inverse_sqrt"] = "cosine"
-    """How the rate falls after the warm-up."""
+    """How the learning rate falls after the warm-up."""
     clip: float = 1.0
-    """Largest norm of the gradient; 0 is no limit."""
+    """Gradient clipping: the largest norm; 0 is no limit."""
     average: float = 0.0
-    """Decay of a moving average of the weights, which competes for best/; 0 is none."""
+    """Decay of an exponential moving average (EMA) of the weights, which competes for best/; 0 is none."""
     accumulate: int = 0
-    """Parts that a batch is computed in; 0 picks the fewest that fit in memory."""
+    """Gradient accumulation: the micro-batches in a step; 0 picks the fewest that fit in memory."""
     checkpointing: bool = False
-    """Compute activations twice, to hold less memory."""
+    """Activation checkpointing: compute activations twice, to hold less memory."""
     compile: Literal["auto", "on", "off", "graphs"] = "auto"
     """Whether to use torch.compile; auto does for long runs on CUDA, and graphs adds CUDA graphs."""
     parallel: Literal["ddp", "fsdp"] = "ddp"
@@ -63,11 +66,11 @@ class Settings:
     tensor_parallel: int = 1
     """Under torchrun: the processes that each layer is split between."""
     lora: int = 0
-    """Train only adapters of this rank, and the head; 0 trains all the weights of --init."""
+    """Train only LoRA adapters of this rank, and the head; 0 trains all the weights of --init."""
     importance: bool = False
     """At the end, record in best/ how much each weight matters to this data, for a later --ewc."""
     ewc: float = 0.0
-    """How firmly to hold the weights that mattered to --init's data; 0 is not at all."""
+    """Elastic weight consolidation: how firmly to hold the weights that mattered to --init's data; 0 is not at all."""
     seed: int = 0
     device: str = "auto"
     workers: int | None = None
@@ -78,6 +81,8 @@ class Settings:
     """Also log to OUT/tensorboard."""
     json: bool = False
     """Also print the lines of OUT/metrics.jsonl."""
+    given: tyro.conf.Suppress[tuple[str, ...]] = ()
+    """The settings that came from flags."""
 
     def __post_init__(self) -> None:
         self.check(0 < self.lr < float("inf"), "lr", "positive")
@@ -104,25 +109,3 @@ class Settings:
     def folder(self) -> Path:
         model = "-".join(Path(self.init).parts[-2:]) if self.init else self.model or "model"
         return self.out or Path("runs", f"{self.data.resolve().stem if self.data else 'sample'}-{model}")
-
-
-S = TypeVar("S", bound=Settings)
-
-
-def parse(config: type[S], arguments: list[str] | None, **defaults: Any) -> S:
-    """The flags, over `defaults`, over the class's own.
-
-    A recipe parses twice: once to find its data, and again with defaults that suit that data.
-    """
-    default = replace(config(), **defaults)
-    parsed = tyro.cli(config, args=arguments, default=default, config=(tyro.conf.DisallowNone,))
-    if parsed.lora:  # adapters start at zero, and have far to go
-        default = replace(default, lr=_ADAPTER_RATE * default.lr)
-        parsed = tyro.cli(config, args=arguments, default=default, config=(tyro.conf.DisallowNone,))
-    require(not parsed.init or parsed.model == default.model, "give --model (from scratch) or --init, not both")
-    check_writable(parsed.folder)
-    return parsed
-
-
-def power_of_two(near: float, least: int, most: int) -> int:
-    return min(max(2 ** round(math.log2(near)), least), most)

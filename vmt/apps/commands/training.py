@@ -17,11 +17,15 @@ def recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
+def _first_line(recipe: Path) -> str:
+    return (ast.get_docstring(ast.parse(recipe.read_bytes())) or "").partition("\n")[0]
+
+
 def train(arguments: list[str]) -> int | None:
     """Run the recipe that the first argument names, with the others as its flags."""
     if not arguments or arguments[0] in ("-h", "--help"):
         print("usage: vmt train RECIPE [FLAGS]\n")
-        about = {name: ast.get_docstring(ast.parse(path.read_bytes())) for name, path in recipes().items()}
+        about = {name: _first_line(path) for name, path in recipes().items()}
         print_table(("recipe", "what it does"), about.items())
         return 0 if arguments else 2
     path = choose("recipe", arguments[0].removesuffix(".py"), recipes())

@@ -1,12 +1,9 @@
-"""What the recipes that classify pictures share: flags, data, and defaults that suit the data."""
+"""Training a classifier of pictures: its flags, data and starting model."""
 
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from vmt.base.console import log
-from vmt.data.augment import Augmentation, Augmenter
+from vmt.data.augment import Augmenter
 from vmt.data.batches import Data
 from vmt.data.labelled import Labelled
 from vmt.data.samples import digits
@@ -14,37 +11,21 @@ from vmt.data.sources.pictures import LabelledPictures
 from vmt.data.splits import Splits, labelled_splits
 from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower
-from vmt.nn.stack import Residual
 from vmt.tasks.classification.objective import Classification, columns_of
-from vmt.train.run import stored_settings
-from vmt.train.settings import Settings, power_of_two
+from vmt.tasks.classification.probe import fit_probe, start_from_probe
+from vmt.tasks.pictures import PictureSettings, set_drop_path
+from vmt.train.fit import fit
+from vmt.train.optimizers import make_optimizer
+from vmt.train.recipe import Recipe
 from vmt.train.starting import starting_model
-
-_IMAGENET_SCALE = 1_000_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class PictureSettings(Augmentation, Settings):
-    image_size: int | None = None
-    """Side of the model's input; by default the preset's or the starting weights'."""
-    start_size: float = 1.0
-    """Pictures start at this share of their side, and grow to all of it."""
-    drop_path: float = 0.0
-    """Stochastic depth."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check_image_size(self.image_size)
-        self.check(0 <= self.randaugment <= 10, "randaugment", "from 0 to 10")
-        self.check(0 <= self.drop_path < 1, "drop_path", "at least 0 and below 1")
-        for name in ("start_size", "crop_scale"):
-            self.check(0 < getattr(self, name) <= 1, name, "above 0 and at most 1")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierSettings(PictureSettings):
     mixup: float = 0.0
+    """Mixup's alpha; 0 is off."""
     cutmix: float = 0.0
+    """CutMix's alpha; 0 is off."""
     smoothing: float = 0.0
     """Label smoothing."""
     balance: bool = False
@@ -59,63 +40,27 @@ class ClassifierSettings(PictureSettings):
             self.check(getattr(self, name) >= 0, name, "zero or more")
 
 
+def train_classifier(recipe: Recipe[ClassifierSettings], arguments: list[str] | None) -> dict[str, float]:
+    """The steps of the ViT and Swin recipes, which differ only in their settings. Returns the best scores."""
+    flags = recipe.parse(arguments)
+    splits = read_splits(flags)
+    config = recipe.settings(flags, samples=len(splits.train))
+
+    model = classifier_for(config, splits)
+    objective, data = classification_task(model, splits, config)
+    if config.probe:
+        return fit_probe(objective, data, config)
+    if config.init:
+        start_from_probe(objective, data, config)
+    return fit(objective, data, make_optimizer(model, config), config)
+
+
 def read_splits(config: ClassifierSettings) -> Splits[Labelled]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: scikit-learn's 8 x 8 digits")
     splits = labelled_splits(config.data or digits(), config.val, config.seed, config.hints)
     log.info(f"{len(splits.train.classes):,} classes; {splits.summary()}")
     return splits
-
-
-def suited_defaults(config: ClassifierSettings, splits: Splits[Labelled], sample_model: str) -> dict[str, Any]:
-    """Defaults for this much data. From scratch at ImageNet's scale, the recipe's own published ones hold."""
-    count = len(splits.train)
-    if count >= _IMAGENET_SCALE and not config.init:
-        return {}
-    common = {
-        "warmup": 0.1,
-        "balance": True,
-        "cutmix": 0.0,
-        "erase": 0.0,
-        "clip": 1.0,
-        "smoothing": 0.1,
-        "weight_decay": 0.05,
-    }
-    if config.init:
-        batch_size = power_of_two(count**0.5, 16, 512)
-        return common | {
-            "batch_size": batch_size,
-            "epochs": int(np.clip(round(30 / count**0.3), 3, 20)),
-            "optimizer": "adamw",
-            "lr": 5e-5 * (batch_size / 16) ** 0.5,
-            "layer_decay": 0.8,
-            # A run that began with another default goes on with that.
-            "start_size": stored_settings(config.folder).get("start_size", 1.0 if config.lora or config.ewc else 0.6),
-            "smoothing": 0.0,
-            "crop_scale": 0.5,
-            "randaugment": 0.0,
-            "mixup": 0.0,
-            "drop_path": 0.1,
-            "average": 0.98,
-        }
-    scratch = common | {"optimizer": "muon", "lr": 2e-3, "betas": (0.9, 0.95), "average": 0.99, "mixup": 0.0}
-    if config.data is None:
-        plain = {"crop_scale": 0.8, "flip": False, "randaugment": 0.0, "drop_path": 0.0}
-        return scratch | plain | {"model": sample_model, "epochs": 30, "batch_size": 64}
-    epochs = int(np.clip(round(3000 / count**0.45), 30, 150))
-    length = epochs if config.epochs == type(config).epochs else config.epochs
-    # Augmentation pays once a model has seen its pictures often enough to learn them by heart.
-    long = length >= 40
-    if length < 10:  # nothing is overfitted yet, so nothing need be held back
-        scratch |= {"lr": 4e-3, "warmup": 0.03, "smoothing": 0.0, "average": 0.0}
-    return scratch | {
-        "epochs": epochs,
-        "batch_size": power_of_two(count**0.5, 32, 1024),
-        "start_size": 0.5,
-        "crop_scale": 0.25 if long else 0.6,
-        "randaugment": 7.0 if long else 0.0,
-        "drop_path": 0.1 if long else 0.0,
-    }
 
 
 def classifier_for(config: ClassifierSettings, splits: Splits[Labelled]) -> ImageModel:
@@ -126,12 +71,6 @@ def classifier_for(config: ClassifierSettings, splits: Splits[Labelled]) -> Imag
     model.relabel(splits.train.classes, splits.train.names, multi_label, extend=bool(config.ewc))
     set_drop_path(model, config.drop_path)
     return model
-
-
-def set_drop_path(model: ImageModel, rate: float) -> None:
-    residuals = [module for module in model.modules() if isinstance(module, Residual)]
-    for index, residual in enumerate(residuals):
-        residual.drop_path = residual.drop_path or rate * (index // 2) / max(len(residuals) // 2 - 1, 1)
 
 
 def classification_task(

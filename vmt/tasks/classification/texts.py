@@ -1,8 +1,5 @@
-"""The data and defaults of text classification."""
+"""Training a classifier of texts: its data and starting model."""
 
-from typing import Any
-
-import numpy as np
 import torch
 
 from vmt.base.console import log
@@ -12,10 +9,8 @@ from vmt.data.labelled import Labelled
 from vmt.data.sources.texts import LabelledTexts
 from vmt.data.splits import Splits, labelled_text_splits
 from vmt.data.text_samples import number_languages
-from vmt.models.encoder import Encoder
 from vmt.tasks.classification.objective import Classification, columns_of
-from vmt.tasks.text.setup import MUON, TextSettings, teacher_for, text_model
-from vmt.train.settings import power_of_two
+from vmt.tasks.text.training import TextSettings, teacher_for, text_model
 
 
 def read_text_splits(config: TextSettings) -> Splits[Labelled]:
@@ -28,22 +23,8 @@ def read_text_splits(config: TextSettings) -> Splits[Labelled]:
     return splits
 
 
-def suited_defaults(config: TextSettings, splits: Splits[Labelled]) -> dict[str, Any]:
-    count = len(splits.train)
-    batch_size = power_of_two(count**0.5 / 2, 16, 256)
-    if config.init:
-        return {"batch_size": batch_size, "epochs": int(np.clip(round(160 / count**0.5), 2, 12))}
-    return MUON | {
-        "batch_size": batch_size,
-        "epochs": 3 if config.data is None else 6,
-        "lr": 1e-3,
-        "dropout": 0.2,
-        "average": 0.99,
-    }
-
-
 def text_classification_task(splits: Splits[Labelled], config: TextSettings) -> tuple[Classification, Data]:
-    model = text_model(Encoder, config, splits.train.inputs, wrap="both")
+    model = text_model("classify", config, splits.train.inputs, wrap="both")
     multi_label = splits.train.multi_label or splits.val.multi_label
     require(not (multi_label and config.distill), "--distill takes one label a text")
     model.relabel(splits.train.classes, splits.train.names, multi_label, extend=bool(config.ewc))

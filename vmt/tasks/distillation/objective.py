@@ -1,6 +1,7 @@
 """The objective of giving a teacher's answers for pictures."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -75,7 +76,7 @@ def _recoloured(pixels: Tensor, was: ImageInput, wanted: ImageInput) -> Tensor:
 
 def _answers(model: Model, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
     """A unit embedding, and logits if it has labels."""
-    if not (isinstance(model, ImageModel) and model.card.labels):
+    if not model.can("classify"):
         return model.encode_image(pixels), None
-    features = model.features(pixels)
+    features = cast(ImageModel, model).features(pixels)
     return F.normalize(features.float(), dim=-1), model.head(features).float()

@@ -1,8 +1,7 @@
-"""The flags, data and defaults of language modelling."""
+"""Language modelling: its flags, data and starting model."""
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +13,14 @@ from vmt.data.formats.corpora import read_running_text
 from vmt.data.sources.texts import MaskedWindows, TextWindows
 from vmt.data.text import paragraphs
 from vmt.data.text_samples import python_reference
-from vmt.models.decoder import Decoder
-from vmt.models.encoder import Encoder
 from vmt.tasks.text.objectives import LanguageModelling
-from vmt.tasks.text.setup import MUON, TextSettings, teacher_for, text_model
+from vmt.tasks.text.training import TextSettings, teacher_for, text_model
 
 
 @dataclass(frozen=True, kw_only=True)
 class LanguageSettings(TextSettings):
+    before_data = (*TextSettings.before_data, "masked")
+
     masked: bool = False
     """Train an encoder to fill in masked tokens, rather than a decoder to predict the next."""
     length: int = 1024
@@ -43,26 +42,10 @@ def read_texts(config: LanguageSettings) -> tuple[str, str]:
     return train, val
 
 
-def suited_defaults(config: LanguageSettings, characters: int) -> dict[str, Any]:
-    if config.init:
-        return {"optimizer": "adamw", "lr": 5e-5, "epochs": 2, "batch_size": 8, "length": 256, "average": 0.0}
-    family = "bert" if config.masked else "gpt"
-    if characters >= 1e9:
-        return {"model": f"{family}_base"}
-    if characters >= 2e7:
-        return MUON | {"model": f"{family}_small", "vocabulary": 8192, "length": 512, "batch_size": 32, "epochs": 4}
-    epochs = 4 if config.data is None else int(np.clip(round(1e4 / characters**0.5), 4, 20))
-    size = {"vocabulary": 1024, "length": 128, "batch_size": 16, "epochs": epochs, "dropout": 0.1}
-    return MUON | size | {"model": f"{family}_tiny"}
-
-
 def language_task(texts: tuple[str, str], config: LanguageSettings) -> tuple[LanguageModelling, Data]:
-    model: Encoder | Decoder
-    if config.masked:
-        model = text_model(Encoder, config, paragraphs(texts[0]), wrap="both", length=config.length)
-        require(model.fill is not None, f"{config.init} has no head for masked tokens")
-    else:
-        model = text_model(Decoder, config, paragraphs(texts[0]), wrap="none", length=config.length)
+    ability, wrap = ("fill_masks", "both") if config.masked else ("continue_text", "none")
+    model = text_model(ability, config, paragraphs(texts[0]), wrap, length=config.length)
+    require(model.can(ability), f"{config.init} has no head for masked tokens")
     tokenizer, length = model.processor.require_tokenizer(), min(config.length, model.config.length)
 
     def windows(text: str, training: bool) -> TextWindows:

@@ -1,9 +1,8 @@
-"""The flags, data and defaults of translation."""
+"""Translation: its flags, data and starting model."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -16,23 +15,24 @@ from vmt.data.sources.texts import SentencePairs
 from vmt.data.splits import Splits, hold_out_texts
 from vmt.data.text import Sequences
 from vmt.data.text_samples import number_pairs
-from vmt.models.encoder_decoder import EncoderDecoder
 from vmt.tasks.text.objectives import Translation
-from vmt.tasks.text.setup import MUON, TextSettings, teacher_for, text_model
-from vmt.train.settings import power_of_two
+from vmt.tasks.text.training import TextSettings, teacher_for, text_model
 
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationSettings(TextSettings):
+    before_data = (*TextSettings.before_data, "source", "target", "paper")
+
     source: str = "en"
     """The suffix of the files to translate from."""
     target: str = "de"
+    """The suffix of the files to translate into."""
     smoothing: float = 0.1
     """Label smoothing."""
     beams: int = 5
     """For the final BLEU, and as the model's default."""
     paper: bool = False
-    """Use the optimizer of Vaswani et al. 2017, as shown here, whatever the data."""
+    """Use the optimizer of Vaswani et al. 2017, whatever the data."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,26 +63,9 @@ def read_corpus(config: TranslationSettings) -> Corpus:
     return corpus
 
 
-def suited_defaults(config: TranslationSettings, corpus: Corpus) -> dict[str, Any]:
-    count = len(corpus.train)
-    sized = {
-        "model": "transformer_tiny" if count < 300_000 else "transformer_base",
-        "epochs": 8 if config.data is None else int(np.clip(round(5000 / count**0.5), 10, 60)),
-        "batch_size": power_of_two(12 * count**0.5, 256, 32_768),
-        "vocabulary": int(np.clip(40 * count**0.5, 512, 37_000)),
-        "dropout": 0.2 if config.data and count < 1_000_000 else 0.1,
-    }
-    if config.paper:
-        return sized
-    usual = sized | {"schedule": "cosine", "warmup": 0.05, "eps": 1e-8}
-    if config.init:
-        return usual | {"lr": 1e-4, "epochs": 3, "batch_size": 1024, "average": 0.0}
-    return usual | MUON
-
-
 def translation_task(corpus: Corpus, config: TranslationSettings) -> tuple[Translation, Data]:
     train = corpus.train
-    model = text_model(EncoderDecoder, config, chain(train.sources, train.targets), wrap="end")
+    model = text_model("translate", config, chain(train.sources, train.targets), wrap="end")
     model.update_card(generation=replace(model.card.generation or Generation(), beams=config.beams))
     processor = model.processor
 

@@ -1,9 +1,9 @@
-"""The flags, data, student and defaults of distillation."""
+"""Distillation: its flags, data, teacher and student."""
 
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -25,12 +25,12 @@ from vmt.data.strings import Strings
 from vmt.hub.loading import load
 from vmt.infer.optimize import optimize, plain_twin
 from vmt.models import create
-from vmt.models.base import ImageModel, Model
-from vmt.models.clip import CLIP, MatcherConfig, image_tower
+from vmt.models.base import Model
+from vmt.models.clip import MatcherConfig, image_tower
 from vmt.passes.shrinking import fewer_units, like
-from vmt.tasks.classification.images import PictureSettings, set_drop_path
 from vmt.tasks.distillation.objective import Distillation
-from vmt.train.settings import power_of_two
+from vmt.tasks.pictures import PictureSettings, set_drop_path
+from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
 
 _PICTURES_TO_NARROW = 64
@@ -38,6 +38,8 @@ _PICTURES_TO_NARROW = 64
 
 @dataclass(frozen=True, kw_only=True)
 class DistillSettings(PictureSettings):
+    before_data = (*Settings.before_data, "teacher", "unlabelled")
+
     teacher: str | None = None
     """A model of pictures, or of pictures and text. Without it, a small random one shows the way."""
     size: float = 0.6
@@ -45,6 +47,7 @@ class DistillSettings(PictureSettings):
     unlabelled: Path | None = None
     """More pictures to learn from."""
     mixup: float = 0.0
+    """Mixup's alpha; 0 is off."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ def read_teacher(config: DistillSettings) -> Model:
         plain_twin(load(config.teacher)) if config.teacher else create("vit_micro", num_classes=0, mlp_ratio=4).eval()
     )
     advice = "for a model of text, give its own recipe --init TEACHER --distill SHARE"
-    require(isinstance(teacher, ImageModel | CLIP), f"{config.teacher} does not classify or embed pictures; {advice}")
+    embeds = teacher.can("embed") and "image" in teacher.inputs
+    require(embeds, f"{config.teacher} does not classify or embed pictures; {advice}")
     return teacher
 
 
@@ -111,14 +115,6 @@ def _paths(data: Path, hints: Hints) -> Strings:
     return paths
 
 
-def suited_defaults(config: DistillSettings, photos: Splits[Photos]) -> dict[str, Any]:
-    count = len(photos.train.inputs)
-    size = {"batch_size": power_of_two(count**0.5, 16, 1024), "epochs": int(np.clip(round(160 / count**0.5), 4, 20))}
-    if config.model:
-        return size | {"epochs": int(np.clip(round(3000 / count**0.45), 30, 150)), "lr": 2e-3}
-    return size
-
-
 def student_for(config: DistillSettings, teacher: Model, photos: Splits[Photos]) -> Model:
     """It has the teacher's labels and preprocessing, or its text tower, so that it can stand in for it."""
     student = (
@@ -126,7 +122,7 @@ def student_for(config: DistillSettings, teacher: Model, photos: Splits[Photos])
     )
     if config.image_size:
         student.update_card(image=student.processor.image.at(config.image_size))
-    if isinstance(student, CLIP):
+    if student.can("match"):
         for name, weight in student.named_parameters():
             weight.requires_grad &= name.startswith("image")
     set_drop_path(image_tower(student), config.drop_path)
@@ -151,7 +147,7 @@ def _around(config: DistillSettings, teacher: Model) -> Model:
     if teacher.card.labels:
         return tower
     sides = {"image": tower.config, "embedding_width": teacher.embedding_width, "project_images": True}
-    whole = teacher.config if isinstance(teacher, CLIP) else MatcherConfig()
+    whole = teacher.config if teacher.can("match") else MatcherConfig()
     student = like(teacher, whole.but(**sides), leave="image")
     student.image, student.source = tower, tower.source
     student.update_card(image=tower.card.image)

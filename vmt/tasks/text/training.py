@@ -3,23 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from vmt.base.card import Generation, TextInput
-from vmt.base.errors import VmtError, require
+from vmt.base.errors import require
 from vmt.base.hardware import pick_device
 from vmt.data.text import END_ID, train_tokenizer
 from vmt.data.word_vectors import start_from_vectors
 from vmt.hub.loading import load
-from vmt.models.text import TextModel, Writer
+from vmt.models.text import TextModel
 from vmt.passes.shrinking import first_blocks
 from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
-
-M = TypeVar("M", bound=TextModel)
-
-MUON = {"optimizer": "muon", "lr": 4e-3, "betas": (0.9, 0.98), "weight_decay": 0.1, "average": 0.995}
-"""What learns fastest from scratch."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,20 +36,19 @@ class TextSettings(Settings):
         require(not self.distill or (self.init and not self.lora), "--distill needs --init, and cannot go with --lora")
 
 
-def text_model(kind: type[M], config: TextSettings, texts: Iterable[str], wrap: str, **changes: Any) -> M:
-    """`--init`, or a preset with a tokenizer trained on `texts`. `wrap` is as in `train_tokenizer`."""
+def text_model(ability: str, config: TextSettings, texts: Iterable[str], wrap: str, **changes: Any) -> Any:
+    """A model with this ability: `--init`, or a preset with a tokenizer trained on `texts`, wrapped as `wrap` says."""
     tokenizer = None if config.init else train_tokenizer(texts, config.vocabulary, wrap)
-    model = starting_model(config, vocabulary=tokenizer and tokenizer.size, dropout=config.dropout, **changes)
-    if not isinstance(model, kind):
-        raise VmtError(
-            f"{config.init or config.model} is of the family {model.config.family!r}, which does not fit here"
-        )
+    changes |= {"vocabulary": tokenizer and tokenizer.size, "dropout": config.dropout}
+    model = cast(TextModel, starting_model(config, **changes))
+    fits = ability in model.abilities and "text" in model.inputs
+    require(fits, f"{config.init or config.model} is of the family {model.config.family!r}, which does not fit here")
     if config.distill:
         return first_blocks(model, config.distill)
     if tokenizer:
         require(model.config.vocabulary >= tokenizer.size, "use --vocabulary to set the vocabulary's size")
         model.tokenizer = tokenizer
-        generation = Generation(end_ids=(END_ID,)) if isinstance(model, Writer) else None
+        generation = Generation(end_ids=(END_ID,)) if model.can("generate") else None
         model.update_card(text=TextInput(model.config.length, padding="longest"), generation=generation)
         if config.embeddings:
             start_from_vectors(model.tokens.weight, tokenizer, config.embeddings, config.hints.encoding)

@@ -1,14 +1,14 @@
-"""The flags, data and defaults of detection."""
+"""Training a detector: its flags, data and starting model."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vmt.base.console import log
-from vmt.base.errors import VmtError, require, some
+from vmt.base.errors import require, some
 from vmt.data.augment import Augmentation
 from vmt.data.batches import Data, Draw
 from vmt.data.boxed import PICTURE, Boxed
@@ -25,7 +25,6 @@ from vmt.tasks.detection.objective import Detection
 from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
 
-_COCO_SCALE = 50_000
 _BACKBONES = {"detr_r50": "timm/resnet50.a1_in1k", "detr_swin_t": "microsoft/swin-tiny-patch4-window7-224"}
 
 
@@ -78,31 +77,14 @@ def read_splits(config: DetectionSettings) -> Splits[Boxed]:
     return splits
 
 
-def suited_defaults(config: DetectionSettings, splits: Splits[Boxed]) -> dict[str, Any]:
-    """Defaults for this much data. From scratch at COCO's scale, the recipe's own published ones hold."""
-    count = len(splits.train)
-    if config.init:
-        sizes = list(splits.train.sizes.values())[:1000] or [(800, 800)]
-        side = int(np.clip(np.median(np.min(sizes, 1)), 384, 800)) // 32 * 32  # smaller, classes get confused
-        rates = {"optimizer": "muon", "lr": 5e-4, "betas": (0.9, 0.95), "backbone_rate": 0.03, "head_rate": 5.0}
-        size = {"batch_size": 8, "epochs": int(np.clip(round(200 / count**0.5), 4, 50)), "image_size": side}
-        quick = {"warmup": 0.05, "dense": 6.0, "dropout": False, "queries": max(16, 3 * _most_objects(splits.train))}
-        return rates | size | quick
-    if config.data is None:
-        small = {"model": "detr_micro", "backbone_rate": 1.0, "batch_size": 16, "epochs": 12}
-        return small | {"optimizer": "muon", "lr": 3e-3, "clip": 1.0, "warmup": 0.05, "crop_scale": 0.8}
-    if count < _COCO_SCALE:
-        log.warning("a new DETR needs tens of thousands of pictures; with fewer, use --init facebook/detr-resnet-50")
-    return {}
-
-
 def detector_for(config: DetectionSettings, splits: Splits[Boxed]) -> DETR:
     require(not (config.backbone and config.init), "--backbone is for a new model, so it cannot go with --init")
     name = None if config.init else config.backbone or _BACKBONES.get(config.model)
     backbone = image_tower(load(name)) if name else None
-    model = starting_model(config, **({"backbone": backbone.config} if backbone else {}))
-    if not isinstance(model, DETR):
-        raise VmtError(f"{config.init or config.model} is not a detector")
+    model = cast(DETR, starting_model(config, **({"backbone": backbone.config} if backbone else {})))
+    require(model.can("detect"), f"{config.init or config.model} is not a detector")
+    if config.data and not config.init and len(splits.train) < 50_000:
+        log.warning("a new DETR needs tens of thousands of pictures; with fewer, use --init facebook/detr-resnet-50")
     if backbone:
         backbone.relabel([], [])
         model.backbone.load_state_dict(backbone.state_dict())
@@ -121,12 +103,17 @@ def detector_for(config: DetectionSettings, splits: Splits[Boxed]) -> DETR:
     if config.queries and config.queries < model.config.queries:
         model.keep_queries(_busiest_queries(model, splits.train, config))
         log.info(f"the detector will find at most {config.queries} objects in a picture; --queries changes that")
-    if (most := _most_objects(splits.train)) > model.config.queries:
+    if (most := most_objects(splits.train)) > model.config.queries:
         log.warning(f"a picture has {most} objects, and the model finds at most {model.config.queries}")
     return model
 
 
-def _most_objects(data: Boxed) -> int:
+def typical_side(data: Boxed) -> float:
+    """The median of the pictures' shorter sides, where their annotations state them."""
+    return float(np.median(np.min(list(data.sizes.values())[:1000] or [(800, 800)], 1)))
+
+
+def most_objects(data: Boxed) -> int:
     return int(np.bincount(data.objects[:, PICTURE].astype(int)).max())
 
 

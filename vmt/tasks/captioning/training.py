@@ -1,10 +1,10 @@
-"""The flags, data and defaults of writing about pictures."""
+"""Training a captioner: its flags, data and starting model."""
 
 import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from vmt.base.card import Generation, TextInput
 from vmt.base.console import log, track
-from vmt.base.errors import UnreadableFile, VmtError, require
+from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import checksum
 from vmt.base.hardware import pick_device
 from vmt.base.outputs import claimed, replacing
@@ -32,7 +32,7 @@ from vmt.models.clip import image_tower
 from vmt.models.decoder import Decoder
 from vmt.models.flamingo import Flamingo
 from vmt.tasks.captioning.objective import Captioning
-from vmt.train.settings import Settings, power_of_two
+from vmt.train.settings import Settings
 from vmt.train.starting import config_changes, starting_model
 
 
@@ -62,30 +62,23 @@ class CaptioningSettings(Augmentation, Settings):
         return {".gate.": self.gate_rate}
 
 
-def suited_defaults(config: CaptioningSettings, splits: Splits[Captioned]) -> dict[str, Any]:
-    count = len(splits.train)
-    if config.data is None:
-        return {"model": "flamingo_micro", "epochs": 8, "batch_size": 32, "lr": 3e-3}
-    sized = {"batch_size": power_of_two(count**0.5 / 2, 8, 512), "epochs": int(np.clip(round(150 / count**0.5), 3, 20))}
-    return sized | ({"lr": 3e-4} if config.init else {})
-
-
 def captioner_for(config: CaptioningSettings, splits: Splits[Captioned]) -> Flamingo:
     """Around --tower and --language; or --init; or the preset --model, all of which then trains."""
     if config.init or config.model:
         tokenizer = None if config.init else train_tokenizer(splits.train.captions, 1024, "none")
-        model = starting_model(config, vocabulary=tokenizer and tokenizer.size)
-        if not isinstance(model, Flamingo):
-            raise VmtError(f"{config.init or config.model} does not write about pictures; see --tower and --language")
+        model = cast(Flamingo, starting_model(config, vocabulary=tokenizer and tokenizer.size))
+        name = config.init or config.model
+        require(model.can("caption"), f"{name} does not write about pictures; see --tower and --language")
         if tokenizer:
             model.tokenizer = tokenizer
             model.update_card(text=TextInput(model.config.length, padding="longest"), generation=Generation((END_ID,)))
         else:
             model.freeze_tower_and_language()
     else:
-        language = load(config.language)
-        if not isinstance(language, Decoder):
-            raise VmtError(f"--language must continue text, as GPT-2 does, and {config.language} does not")
+        language = cast(Decoder, load(config.language))
+        require(
+            language.can("continue_text"), f"--language must continue text, as GPT-2 does; {config.language} does not"
+        )
         torch.manual_seed(config.seed)
         model = Flamingo.around(image_tower(load(config.tower)), language, **config_changes(config))
     if config.image_size:

@@ -1,13 +1,11 @@
-"""The flags, data and defaults of contrastive training."""
+"""Contrastive training: its flags, data and starting model."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import numpy as np
+from typing import Any, Literal, cast
 
 from vmt.base.card import TextInput
 from vmt.base.console import log
-from vmt.base.errors import VmtError, require
+from vmt.base.errors import require
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned
@@ -18,12 +16,10 @@ from vmt.data.splits import Splits, with_validation
 from vmt.data.text import CLEANERS, train_tokenizer
 from vmt.models.clip import CLIP
 from vmt.models.vit import ViT
-from vmt.tasks.classification.images import PictureSettings, set_drop_path
 from vmt.tasks.contrastive.objective import Contrastive
-from vmt.train.settings import Settings, power_of_two
+from vmt.tasks.pictures import PictureSettings, set_drop_path
+from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
-
-_WEB_SCALE = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,34 +56,11 @@ def read_splits(config: Settings) -> Splits[Captioned]:
     return splits
 
 
-def suited_defaults(config: ContrastiveSettings, splits: Splits[Captioned]) -> dict[str, Any]:
-    """Defaults for this much data. From scratch on millions of pictures, the recipe's own hold."""
-    count = len(splits.train)
-    if config.init:
-        return {
-            "batch_size": power_of_two(count**0.5, 32, 1024),
-            "epochs": int(np.clip(round(75 / count**0.5), 2, 8)),
-            "lr": 1e-5,
-            "warmup": 0.1,
-            "weight_decay": 0.1,
-            "keep": 0.6,
-        }
-    if count >= _WEB_SCALE:
-        return {}
-    scratch = {"optimizer": "muon", "lr": 2e-3, "betas": (0.9, 0.95), "warmup": 0.1, "average": 0.98}
-    if config.data is None:
-        return scratch | {"model": "clip_micro", "epochs": 20, "batch_size": 64, "crop_scale": 0.8}
-    size = {"batch_size": power_of_two(2 * count**0.5, 32, 2048), "epochs": 20, "crop_scale": 0.5}
-    # A few thousand pictures are learned by heart unless the model is small and held back.
-    few = {"model": "clip_tiny", "flip": True, "crop_scale": 0.4, "lr": 4e-3, "weight_decay": 0.5}
-    return scratch | size | (few if count < 50_000 else {})
-
-
 def two_towers(config: ContrastiveSettings, splits: Splits[Captioned]) -> CLIP:
     model = _pretrained(config) if config.init else _from_scratch(config, splits.train)
-    require(isinstance(model.image, ViT) or not config.patch_drop, "--patch-drop needs a ViT as the image tower")
-    if isinstance(model.image, ViT):
-        model.image.patch_drop = config.patch_drop
+    if config.patch_drop:
+        require(hasattr(model.image, "patch_drop"), "--patch-drop needs a ViT as the image tower")
+        cast(ViT, model.image).patch_drop = config.patch_drop
     if config.freeze != "nothing":
         for module in model.part_for(config.freeze).children():
             module.requires_grad_(False)
@@ -97,9 +70,8 @@ def two_towers(config: ContrastiveSettings, splits: Splits[Captioned]) -> CLIP:
 
 def _start(config: ContrastiveSettings, **changes: Any) -> CLIP:
     model = starting_model(config, **changes)
-    if not isinstance(model, CLIP):
-        raise VmtError(f"{config.init or config.model} is not a model of pictures and text")
-    return model
+    require(model.can("match"), f"{config.init or config.model} is not a model of pictures and text")
+    return cast(CLIP, model)
 
 
 def _pretrained(config: ContrastiveSettings) -> CLIP:
