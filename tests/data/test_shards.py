@@ -42,7 +42,7 @@ def test_damage_is_reported_and_the_rest_is_used(damage, shards, tmp_path, caplo
     for _ in range(2):  # the second time, from the cached listing
         caplog.clear()
         train = find_splits(folder / "train-{0..2}.tar", Labelled)["train"]
-        assert "train-1.tar is damaged" in caplog.text
+        assert f"train-1.tar is {'missing' if damage == 'gone' else 'damaged'}" in caplog.text
         assert 30 + (damage not in ("empty", "gone")) <= len(train) < 45
         assert all(vmt.read_image(path).size == (48, 40) for path in train.inputs)
 

@@ -294,16 +294,27 @@ def test_pictures_inside_parquet_train_with_workers(colours, tmp_path):
     assert max(line.get("val_top1", 0) for line in history(tmp_path / "out")) == 1
 
 
-def test_a_run_that_began_with_another_default_goes_on(colour_run, colours, tmp_path):
-    command = f"--data {colours} --init {colour_run / 'best'} --out {tmp_path} --epochs 1 --workers 0".split()
-    vit_imagenet.main([*command, "--start-size", "1"])
-    vit_imagenet.main(command)
-    assert "resumed_from" in history(tmp_path)[-1]
-
-
 def test_the_report_is_of_the_best_model_whether_or_not_the_run_was_resumed(colours, tmp_path):
     reports = []
     for _ in range(2):  # the second time, nothing is remembered
         vit_imagenet.main(flags(colours, tmp_path, "--epochs 3 --lr 0.3"))
         reports.append([(tmp_path / name).read_bytes() for name in ("classes.csv", "mistakes.csv")])
     assert reports[0] == reports[1]
+
+
+def test_another_runs_state_or_best_model_is_noticed(colours, tmp_path):
+    def train(name, seed):
+        vit_imagenet.main(flags(colours, tmp_path / name, f"--epochs 1 --seed {seed}"))
+
+    train("a", 0), train("b", 1)
+    before = weights(tmp_path / "a")
+    shutil.copy(tmp_path / "b/resume.pt", tmp_path / "a")
+    with pytest.raises(vmt.VmtError, match="from another run"):
+        train("a", 0)
+    assert weights(tmp_path / "a") == before
+    shutil.rmtree(tmp_path / "b/best")
+    with pytest.raises(vmt.VmtError, match="best is gone"):
+        train("b", 1)
+    vmt.save(vmt.create("vit_micro"), tmp_path / "b/best")
+    with pytest.raises(vmt.VmtError, match="holds another model"):
+        train("b", 1)

@@ -57,9 +57,10 @@ def box_findings(splits: Mapping[str, Boxed]) -> Iterator[Finding]:
             return f"{path} is {across} x {down} when upright, and its boxes are for {width:g} x {height:g}"
         return None
 
-    for data in splits.values():
-        faults = [*data.faults, *filter(None, ordered_map(misfit, data.sizes.items(), core_count()))]
-        yield from ({"kind": "annotation", "error": fault} for fault in faults)
+    sizes = {path: size for data in splits.values() for path, size in data.sizes.items()}
+    faults = dict.fromkeys(fault for data in splits.values() for fault in data.faults)
+    for fault in (*faults, *filter(None, ordered_map(misfit, sizes.items(), core_count()))):
+        yield {"kind": "annotation", "error": fault}
 
 
 def picture_findings(splits: Mapping[str, Labelled | Boxed | Captioned]) -> Iterator[Finding]:

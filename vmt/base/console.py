@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 T = TypeVar("T")
+FAULT = {"fault": True}
 log = logging.getLogger("vmt")
 _NO_MEMORY = "(?i)out of memory|(can't|cannot|failed to) allocate memory|bad_alloc|worker .* killed by signal: Killed"
 
@@ -64,6 +65,23 @@ def progress_bar(unit: str) -> "Progress":
 def track(items: Iterable[T], doing: str, unit: str, total: int | None = None) -> Iterator[T]:
     with progress_bar(unit) as bar:
         yield from bar.track(items, total, description=doing)
+
+
+@contextmanager
+def faults() -> Iterator[list[str]]:
+    """Collect the warnings that are logged with `extra=FAULT`, which say that a part of the data is lost."""
+    found: list[str] = []
+
+    def is_no_fault(record: logging.LogRecord) -> bool:
+        if fault := hasattr(record, "fault"):
+            found.append(record.getMessage())
+        return not fault
+
+    log.addFilter(is_no_fault)
+    try:
+        yield found
+    finally:
+        log.removeFilter(is_no_fault)
 
 
 @contextmanager

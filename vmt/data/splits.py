@@ -13,6 +13,7 @@ from vmt.data.copies import identical_files, report_copies
 from vmt.data.formats.corpora import find_labelled_texts, read_labelled_texts
 from vmt.data.formats.hints import NO_HINTS, Hints
 from vmt.data.formats.recognise import find_splits
+from vmt.data.formats.split_names import to_train
 from vmt.data.labelled import Labelled
 from vmt.data.strings import Strings
 
@@ -65,8 +66,7 @@ def with_validation(train: S, val: S | None, seed: int) -> Splits[S]:
 def labelled_splits(data: Path, val: Path | None, seed: int, hints: Hints = NO_HINTS) -> Splits[Labelled]:
     """Training and validation pictures with the same classes. With no validation set, some are held out."""
     found = find_splits(data, Labelled, hints, val)
-    require("train" in found, f"{data} has no training split")
-    train = found["train"]
+    train = to_train(found, data)
     require(
         len(train.classes) > 1 or train.multi_label,
         f"{data} has only the class {train.classes[0]!r}; training needs two",

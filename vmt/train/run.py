@@ -73,11 +73,15 @@ class Run:
         return lines
 
     def save_state(self, state: dict[str, Any]) -> None:
-        write_state(self.folder, state | {"logged": self.metrics.stat().st_size if self.writes else 0})
+        logged = self.metrics.stat().st_size if self.writes else 0
+        settings = {name: value for name, value in stored_settings(self.folder).items() if name not in _FREE}
+        write_state(self.folder, state | {"logged": logged, "settings": json.dumps(settings)})
 
     def restore_state(self) -> dict[str, Any] | None:
         """The last saved state, if any. What was logged after it is dropped, as those steps come again."""
         state = read_state(self.folder) if (self.folder / STATE).exists() else None
+        theirs, ours = json.loads(state.get("settings", "{}") if state else "{}"), stored_settings(self.folder)
+        require(theirs.items() <= ours.items(), f"{self.folder / STATE} is from another run than run.json beside it")
         trained = (self.folder / "last").exists()
         require(state or not trained, f"{self.folder} holds a run whose {STATE} is gone; choose another --out")
         if self.writes:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vmt.apps.commands.common import print_json, print_table
-from vmt.base.console import printable
+from vmt.base.console import faults, printable
 from vmt.data.formats.hints import NO_HINTS, Hints
 
 
@@ -26,9 +26,11 @@ def check(
     from vmt.data.captioned import Captioned
     from vmt.data.formats.recognise import ANY_KIND, find_any
 
-    splits = find_any(data, [Captioned] if captions else ANY_KIND, hints, val)
+    with faults() as lost:
+        splits = find_any(data, [Captioned] if captions else ANY_KIND, hints, val)
     kind = type(next(iter(splits.values())))
     findings = [] if kind is Captioned else list(class_findings(splits))
+    findings += ({"kind": "incomplete", "error": each} for each in dict.fromkeys(lost))
     findings += box_findings(splits) if kind is Boxed else ()
     findings += picture_findings(splits)
     problems = [finding for finding in findings if finding["kind"] != "class"]
@@ -44,6 +46,7 @@ def check(
     wording = {
         "unreadable": "unreadable: {path}: {error}",
         "missing": "missing: {split} has no picture of {class}",
+        "incomplete": "incomplete: {error}",
         "annotation": "broken: {error}",
         "conflict": "as {classes[0]} and {classes[1]}: {paths[0]} = {paths[1]}",
         "copy": "in {splits[0]} and {splits[1]}: {paths[0]} = {paths[1]}",

@@ -30,7 +30,8 @@ def is_structure(folder: Path) -> bool:
     names = subfolders(folder)
     plain = set(map(_plain, names))
     numbered = any((folder / f"{name}_stats.json").is_file() for name in names[:3])
-    return bool(numbered or plain & _STRUCTURE or (plain & _INPUTS and plain & _ANNOTATIONS))
+    kinds = {name.rstrip("0123456789") for name in plain}  # KITTI has image_2 and label_2
+    return bool(numbered or plain & _STRUCTURE or (kinds & _INPUTS and kinds & _ANNOTATIONS))
 
 
 def read_class_folders(folder: Path, literally: bool = False) -> Labelled | None:
@@ -44,6 +45,8 @@ def read_class_folders(folder: Path, literally: bool = False) -> Labelled | None
             f"{folder} has the folders {names}, which look like a data set's structure, not like classes; "
             f"name the folder that holds the classes. {_LITERALLY}",
         )
+        whole = (classes[0] / "JPEGImages").is_dir()
+        require(not whole, f"{folder} holds several data sets ({names}); name one. {_LITERALLY}")
     if loose := loose_pictures(folder):
         log.warning(f"{folder}: left out {some(loose, 3)}, in no class folder")
     skipped: list[Path] = []

@@ -1,6 +1,7 @@
 """A folder whose labels or captions are in tables, in the names of its subfolders, or in files beside the pictures."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,8 @@ from vmt.data.captioned import Captioned
 from vmt.data.formats.class_folders import is_structure, picture_folders, read_class_folders
 from vmt.data.formats.hints import Hints
 from vmt.data.formats.sidecars import has_sidecars, read_sidecars
-from vmt.data.formats.split_names import folders_by_split
+from vmt.data.formats.split_names import folders_by_split, split_in_cell
+from vmt.data.formats.tables.columns import LABEL
 from vmt.data.formats.tables.finding import Tables, is_surely_table, tables_in
 from vmt.data.formats.tables.reading import Sheet, label_reader, of_pictures, open_sheets, read_sheets
 from vmt.data.io.tables import TABLE_SUFFIXES
@@ -21,6 +23,7 @@ from vmt.data.labelled import Labelled, tidy_label
 
 Recognise = Callable[[Path], dict[str, Any]]
 _DATA_FILES = (".tar", ".parquet", ".csv", ".tsv", ".jsonl")
+_CLASSES_PROBED = 3
 _ALSO_CLASSES = ("train", "valid")
 
 
@@ -33,6 +36,7 @@ def split_folders(folder: Path) -> dict[str, Path]:
         return parts
     (part,) = parts.values()
     plain = not subfolders(part) and not holds(part, _DATA_FILES)
+    plain &= not any(split_in_cell(each.name) for each in others)  # Kaggle's `train` beside `test1`
     return {} if plain and part.name.lower() in _ALSO_CLASSES else parts
 
 
@@ -66,7 +70,19 @@ def read_folder(folder: Path, hints: Hints, kinds: Collection[type], recognise: 
 
 
 def _classes(folder: Path, hints: Hints, kinds: Collection[type]) -> dict[str, Any]:
-    found = read_class_folders(folder, literally=hints.format == "classes") if Labelled in kinds else None
+    if Labelled not in kinds or hints.format not in (None, "folders", "classes"):
+        return {}
+    for each in picture_folders(folder)[:_CLASSES_PROBED] if hints.format is None else ():
+        sheets = []
+        with suppress(VmtError), quiet():
+            sheets = tables_in(each, hints, partial(of_pictures, hints=hints, kinds=[Labelled])).sheets
+        for sheet in (sheet for sheet in sheets if sheet.columns.plain[sheet.targets[0]] in LABEL.headers.split()):
+            require(
+                len(set(sheet.table.columns[sheet.targets[0]])) == 1,
+                f"{sheet.table} has several labels for one folder's pictures: join such tables into one in {folder}, "
+                "or take the folders for the classes with --format folders",
+            )
+    found = read_class_folders(folder, literally=hints.format == "classes")
     return {"train": found} if found else {}
 
 

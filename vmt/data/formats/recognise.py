@@ -16,9 +16,10 @@ from vmt.data.formats.coco import read_coco
 from vmt.data.formats.folders import no_labels, read_folder
 from vmt.data.formats.hints import NO_HINTS, Hints
 from vmt.data.formats.imagenet import KAGGLE_FOLDERS, read_flat_validation
+from vmt.data.formats.inner_splits import divided
 from vmt.data.formats.paths import refuse_shared_files
 from vmt.data.formats.shards import read_shards, shards_in
-from vmt.data.formats.split_names import to_evaluate
+from vmt.data.formats.split_names import split_named, to_evaluate
 from vmt.data.formats.tables.reading import of_pictures, open_sheets, read_sheets
 from vmt.data.formats.unread import unread_format
 from vmt.data.formats.voc import read_voc
@@ -119,9 +120,14 @@ def find_any(data: Path, kinds: Kinds, hints: Hints = NO_HINTS, val: Path | None
         clear = isinstance(error, UndecodableText) and data.is_dir()
         raise error if clear or not (cause := _why_not(data, hints, kinds)) else VmtError(cause) from None
     if not found:
-        raise VmtError(_why_not(data, hints, kinds) or _nothing_in(data, kinds))
-    if len(found) == 1:  # whatever its name
-        found = {"train": next(iter(found.values()))}
+        raise VmtError(_why_not(data, hints, kinds) or _nothing_in(data, hints, kinds))
+    if len(found) == 1:
+        ((split, samples),) = found.items()
+        named = split_named(data.name) and (split == "test" or not data.is_dir())
+        if named or "split" in hints.roles or hints.format == "classes":
+            found = {"train": samples}
+        elif split != "test":  # a lone validation split is all that there is to train on
+            found = divided(samples, _unwrapped(data), hints.encoding)
     if val:
         kind = type(next(iter(found.values())))
         found["val"] = read_split(val, kind, hints if hints.format == "classes" else replace(hints, format=None))
@@ -149,11 +155,13 @@ def _why_not(data: Path, hints: Hints, kinds: Kinds) -> str | None:
     return None if hints.roles else unread_format(data)
 
 
-def _nothing_in(data: Path, kinds: Kinds) -> str:
+def _nothing_in(data: Path, hints: Hints, kinds: Kinds) -> str:
     if shards_in(data):
         return f"{data} has no pictures with a .cls or .txt file, or with a label or caption in their .json"
     if data.is_dir() and not holds(data):
         return f"{data} holds no pictures"
+    if hints.format not in (None, "folders", "classes"):
+        return f"{data} is not in the format {hints.format!r}"
     if Labelled in kinds and data.is_dir():
         return str(no_labels(data))
     kind = next(iter(kinds))

@@ -4,20 +4,20 @@ import io
 import json
 import tarfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from braceexpand import braceexpand
 
-from vmt.base.console import log, track
+from vmt.base.console import FAULT, log, track
 from vmt.base.errors import VmtError, require, some
 from vmt.base.files import remembered, state_of
 from vmt.data.captioned import Captioned, collect_captions
 from vmt.data.formats.class_names import class_names
 from vmt.data.formats.hints import Hints
-from vmt.data.formats.split_names import split_named
+from vmt.data.formats.split_names import split_in_cell, split_named
 from vmt.data.formats.tables.cells import as_list
 from vmt.data.io.members import member_path
 from vmt.data.io.tables import as_cell
@@ -25,9 +25,14 @@ from vmt.data.io.text import decode
 from vmt.data.io.walk import files_in, is_litter, is_picture_name
 from vmt.data.labelled import Labelled
 
-_FIELDS = {"label": ("cls", "class", "label", "labels"), "text": ("txt", "text", "caption", "captions")}
+_FIELDS = {
+    "label": ("cls", "class", "label", "labels"),
+    "text": ("txt", "text", "caption", "captions"),
+    "split": ("split",),
+}
 _LONGEST_NOTE = 1 << 20
-_LISTING_VERSION = 2
+_LISTING_VERSION = 3
+Samples = Iterable[tuple[str, dict[str, Any]]]
 
 
 class _Member(NamedTuple):
@@ -55,27 +60,41 @@ def read_shards(data: Path, hints: Hints, kinds: Collection[type]) -> dict[str, 
     captioned = Captioned in kinds and any("text" in sample for sample in first)
     if not (labelled or captioned):
         return {}
-    splits: dict[str, list[Path]] = {}
-    for shard in shards:
-        splits.setdefault(split_named(shard.stem) or "train", []).append(shard)
+    splits = _by_split(shards, hints, any("split" in sample for sample in first))
     if not labelled or (captioned and hints.roles.keys() & {"label", "text"} == {"text"}):
-        return {split: collect_captions(_captions(each, hints), data) for split, each in sorted(splits.items())}
+        return {split: collect_captions(_captions(each), data) for split, each in sorted(splits.items())}
     folder = shards[0].absolute().parent
     listed = class_names([folder, folder.parent] if split_named(folder.name) else [folder], hints.encoding)
     names = {str(number): name for number, name in enumerate(listed)}
-    return {split: _labelled(each, names, hints) for split, each in sorted(splits.items())}
+    return {split: _labelled(each, names) for split, each in sorted(splits.items())}
 
 
-def _captions(shards: list[Path], hints: Hints) -> Iterator[tuple[str, str, str]]:
+def _by_split(shards: list[Path], hints: Hints, marked: bool) -> dict[str, Samples]:
+    """By the shards' names or, if those tell none and the samples are `marked`, by each one's `split`."""
+    named: dict[str, list[Path]] = {}
+    for shard in shards:
+        named.setdefault(split_named(shard.stem) or "train", []).append(shard)
+    (given,) = hints.roles.get("split", [""])
+    if given == "none" or not (given or (marked and named.keys() == {"train"})):
+        return {split: samples_in(each, hints) for split, each in named.items()}
+    found: dict[str, Any] = {}
     for path, sample in samples_in(shards, hints):
+        split = split_in_cell(" ".join(sample.get("split", ())))
+        require(split, f"{path} has no {given or 'split'!r} of train, val or test; --columns split=none ignores that")
+        found.setdefault(split or "", []).append((path, sample))
+    return found
+
+
+def _captions(samples: Samples) -> Iterator[tuple[str, str, str]]:
+    for path, sample in samples:
         yield from ((path, path, text) for text in sample.get("text") or [""])
 
 
-def _labelled(shards: list[Path], names: dict[str, str], hints: Hints) -> Labelled:
+def _labelled(samples: Samples, names: dict[str, str]) -> Labelled:
     bare = []
 
     def pairs() -> Iterator[tuple[str, str]]:
-        for path, sample in samples_in(shards, hints):
+        for path, sample in samples:
             labels = sample.get("label", [""])
             if labels in ([""], ["-1"]):
                 bare.append(path)
@@ -93,8 +112,8 @@ def samples_in(shards: list[Path], hints: Hints) -> Iterator[tuple[str, dict[str
     for shard in track(shards, "listing", "shards", len(shards)):
         listing = _listing(shard, hints)
         if listing["damage"]:
-            count = len(listing["samples"])
-            log.warning(f"{shard} is damaged ({listing['damage']}); using its first {count:,} samples")
+            damaged = f"is damaged ({listing['damage']}); using its first {len(listing['samples']):,} samples"
+            log.warning(f"{shard} {damaged if shard.exists() else 'is missing'}", extra=FAULT)
         if listing["bare"]:
             log.warning(f"{shard}: left out, as they have no picture: {some(listing['bare'], 3)}")
         for sample in listing["samples"]:

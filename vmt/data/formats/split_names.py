@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from vmt.base.console import log
 from vmt.base.errors import require, some
+from vmt.data.io.walk import files_in
 
 T = TypeVar("T")
 
@@ -59,6 +60,32 @@ def by_split(names: Mapping[Path, str]) -> dict[str, Path]:
 
 def folders_by_split(folders: Iterable[Path]) -> dict[str, Path]:
     return by_split({folder: folder.name for folder in folders})
+
+
+def folder_split(path: str) -> str:
+    """The split that the innermost such folder of a file's path is called after, if any is."""
+    folders = path.replace("\\", "/").split("/")[:-1]
+    return next(filter(None, map(split_in_cell, reversed(folders))), "")
+
+
+def split_lists(folder: Path) -> dict[str, Path]:
+    """Text files such as `train.txt`. Pascal VOC's `cat_train.txt` is none, nor is `trainval` beside `train`."""
+    names = {path: path.stem for path in files_in(folder, ".txt") if split_in_cell(_bare(path.stem))}
+    whole = [path for path, name in names.items() if name.lower() == "trainval"]
+    lists = by_split({path: _bare(name) for path, name in names.items() if path not in whole})
+    if "train" not in lists and whole:
+        return {"train": whole[0]} | {split: path for split, path in lists.items() if split == "test"}
+    return lists
+
+
+def _bare(name: str) -> str:
+    return " ".join(word for word in words(name) if word not in (*PICTURE_WORDS, "list", "files", "ids", "split"))
+
+
+def to_train(splits: Mapping[str, T], data: Path | None) -> T:
+    only = " and ".join(splits)
+    require("train" in splits, f"{data} has no training split, only {only}; --columns split=none trains on a lone one")
+    return splits["train"]
 
 
 def to_evaluate(splits: Mapping[str, T], data: Path) -> T:

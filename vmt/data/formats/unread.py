@@ -35,6 +35,7 @@ _BY_CONTENT = {
     (".txt", rb"^\W*[A-Za-z_]+( -?[\d.]+){14}"): ("KITTI's labels", _BOXES),
     (".txt", rb"(?m)^(-?[\d.]+ ){8}[A-Za-z]"): ("DOTA's oriented boxes", _BOXES),
     (".txt", rb"(?im)^[^,;\t|]+\.(jpe?g|png)( \d+)+\s*$"): ("a list with spaces between its columns", "save it as CSV"),
+    (".txt", rb"^\W*\S+\.jpg#\d\t"): ("Flickr's file of tokens", "remove each #0 to #4, and save it as captions.tsv"),
     (".csv", rb"^\W*Pixel Value"): ("segmentation masks", _BOXES),
     (".csv", rb"(?i)^\s*[^,]+\.(jpe?g|png)(,\d+){4},\w"): ("RetinaNet's table of boxes", _BOXES),
 }

@@ -12,9 +12,9 @@ from vmt.data.formats.class_folders import picture_folders
 from vmt.data.formats.hints import Hints
 from vmt.data.formats.paths import Disk
 from vmt.data.formats.sidecars import PICTURES_PROBED, sidecar
-from vmt.data.formats.split_names import PICTURE_WORDS, by_split, folders_by_split
+from vmt.data.formats.split_names import PICTURE_WORDS, folders_by_split, split_lists
 from vmt.data.io.text import read_lines, read_text
-from vmt.data.io.walk import files_below, files_in, first_pictures, subfolders, walk
+from vmt.data.io.walk import files_below, first_pictures, subfolders, walk
 from vmt.data.labelled import tidy_label
 
 
@@ -62,14 +62,8 @@ def _xml_files(folder: Path) -> dict[str, Path]:
 
 
 def _listed(data: Path, encoding: str) -> dict[str, list[str]]:
-    """The splits in `ImageSets/Main`. The lists there for single classes, and `trainval` beside `train`, are none."""
-    if not (main := data / "ImageSets" / "Main").is_dir():
-        return {}
-    names = {path: path.stem for path in files_in(main, ".txt") if "_" not in path.stem}
-    whole = {path: name for path, name in names.items() if name.lower() == "trainval"}
-    lists = by_split({path: name for path, name in names.items() if path not in whole})
-    if "train" not in lists and whole:
-        lists = {"train": next(iter(whole))} | {split: path for split, path in lists.items() if split == "test"}
+    main = data / "ImageSets" / "Main"
+    lists = split_lists(main) if main.is_dir() else {}
     return {split: [it.strip() for it in read_lines(path, encoding) if it.strip()] for split, path in lists.items()}
 
 

@@ -79,11 +79,21 @@ def _parse(
     reader, line = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict), first
     try:
         for cells in reader:
+            if strict and first + reader.line_num > line + 1 and _swallows_rows(cells, delimiter):
+                raise VmtError(f"{name}, line {line}: a stray quote mark makes the next rows a part of this one's cell")
             yield line, cells
             line = first + reader.line_num
     except csv.Error as error:
         cause = "a quote mark that does not close its cell" if "expected" in str(error) else error
         raise VmtError(f"{name}, line {line}: {cause}") from None
+
+
+def _swallows_rows(cells: list[str], delimiter: str) -> bool:
+    """Whether a later line of this row names a picture in the same column as its first line does."""
+    first, *later = (line.split(delimiter) for line in delimiter.join(cells).splitlines() or [""])
+    return any(
+        len(row) > 1 and any(all(map(names_picture, pair)) for pair in zip(first, row, strict=False)) for row in later
+    )
 
 
 def _data(rows: Iterable[Row], header: list[str], name: object, delimiter: str) -> Iterator[Row]:
@@ -93,7 +103,11 @@ def _data(rows: Iterable[Row], header: list[str], name: object, delimiter: str) 
         cells = [cell.strip() for cell in cells]
         if len(cells) != width:
             if any(cells[width:]):
-                raise VmtError(f"{name}, line {line}: more cells than the header; quote text that holds {delimiter!r}")
+                from_r = " or, in R, write with row.names=FALSE" * (
+                    len(cells) == width + 1 and cells[0].strip('"') == "1"
+                )
+                advice = f"quote text that holds {delimiter!r}{from_r}"
+                raise VmtError(f"{name}, line {line}: more cells than the header; {advice}")
             cells = cells[:width] + [""] * (width - len(cells))
         if any(cells) and cells != header:
             yield line, cells

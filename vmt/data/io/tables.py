@@ -113,6 +113,8 @@ def _from_records(path: Path, encoding: str) -> Table:
             raise VmtError(f"{path}, line {at}: {error.msg}; a table in JSON has an object for each row") from None
         for number, record in enumerate(found, 1) if is_list else [(line, found)] * (found is not None):
             require(isinstance(record, dict), f"{path}: entry {number} is not a JSON object")
+            by_column = record and all(isinstance(value, dict) and "0" in value for value in record.values())
+            require(not by_column, f"{path} has an object for each column; in pandas, write it with orient='records'")
             headers |= dict.fromkeys(record)
             records.append((number, {name: as_cell(value) for name, value in record.items()}))
     columns = [Strings(record.get(name, "") for _, record in records) for name in headers]

@@ -10,6 +10,7 @@ from vmt.data.augment import Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned
 from vmt.data.formats.recognise import find_splits, read_split
+from vmt.data.formats.split_names import to_train
 from vmt.data.samples import captioned_digits
 from vmt.data.sources.pictures import CaptionedPictures
 from vmt.data.splits import Splits, with_validation
@@ -50,8 +51,7 @@ def read_splits(config: Settings) -> Splits[Captioned]:
         found |= {"val": read_split(config.val, Captioned, config.hints)} if config.val else {}
     else:
         found = find_splits(config.data, Captioned, config.hints, config.val)
-    require("train" in found, f"{config.data} has no training split")
-    splits = with_validation(found["train"], found.get("val"), config.seed)
+    splits = with_validation(to_train(found, config.data), found.get("val"), config.seed)
     log.info(f"{len(splits.train.pairs):,} captions; {splits.summary()}")
     return splits
 

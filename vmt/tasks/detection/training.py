@@ -13,6 +13,7 @@ from vmt.data.augment import Augmentation
 from vmt.data.batches import Data, Draw
 from vmt.data.boxed import PICTURE, Boxed
 from vmt.data.formats.recognise import find_splits
+from vmt.data.formats.split_names import to_train
 from vmt.data.samples import shapes
 from vmt.data.sources.boxes import TrainingBoxes, WholePictures
 from vmt.data.splits import Splits, with_validation
@@ -65,13 +66,10 @@ def read_splits(config: DetectionSettings) -> Splits[Boxed]:
     if config.data is None:
         log.info("no --data, so training on the built-in sample: synthetic discs and squares")
     found = find_splits(config.data or shapes(), Boxed, config.hints, config.val)
-    require("train" in found, f"{config.data} has no training split")
-    val = found.get("val")
-    if faults := found["train"].faults + (val.faults if val else []):
+    train, val = to_train(found, config.data), found.get("val")
+    if faults := train.faults + (val.faults if val else []):
         log.warning(f"left out {len(faults):,} broken annotations, which `vmt check` lists: {some(faults, 2)}")
-    splits = with_validation(
-        found["train"], val and val.matched_to(found["train"].classes, "the training data"), config.seed
-    )
+    splits = with_validation(train, val and val.matched_to(train.classes, "the training data"), config.seed)
     require(len(splits.train.objects), f"{config.data} has no objects")
     log.info(f"{len(splits.train.classes):,} classes, {len(splits.train.objects):,} objects; {splits.summary()}")
     return splits

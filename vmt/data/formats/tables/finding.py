@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vmt.base.console import log
+from vmt.base.console import FAULT, log
 from vmt.base.errors import VmtError, require, some
 from vmt.data.formats.hints import Hints
 from vmt.data.formats.split_names import by_split, split_named
@@ -51,8 +51,7 @@ def tables_in(folder: Path, hints: Hints, understand: Callable[[Table], Sheet]) 
         if split != "test" and split not in named and (bool(split) if named else unclear):
             raise failed[path]
     if not usable:
-        likely = [path for path in failed if _names_pictures(path) or (path in sure and len(sure) == 1)]
-        likely += [path for path in sure if split_named(stems[path])]
+        likely = [path for path in failed if path in sure or _names_pictures(path)]
         likely.sort(key=lambda path: (path not in sure, split_named(stems[path]) != "train"))
         return Tables(refusals={path: failed[path] for path in likely})
     others = some(path.name for path in usable if path not in named.values())
@@ -71,6 +70,9 @@ def _table_files(folder: Path) -> dict[str, list[Path]]:
         download_log = (folder / path.stem).is_dir() and (folder / f"{path.stem}_stats.json").is_file()  # img2dataset's
         if not download_log:
             parts.setdefault(_PART.sub("", path.name), []).append(path)
+    for paths in parts.values():
+        if (stated := re.search(r"\d-of-(\d+)", paths[0].name)) and len(paths) < int(stated[1]):
+            log.warning(f"{paths[0]} is one of {int(stated[1])} parts, of which {len(paths)} are there", extra=FAULT)
     return parts
 
 

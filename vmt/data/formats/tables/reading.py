@@ -16,7 +16,7 @@ from vmt.data.captioned import ANSWER as ANSWER_MARK
 from vmt.data.captioned import Captioned, collect_captions
 from vmt.data.formats.hints import Hints
 from vmt.data.formats.paths import find_files, refuse_shared_files
-from vmt.data.formats.split_names import by_split, split_in_cell, split_named
+from vmt.data.formats.split_names import by_split, folder_split, split_named
 from vmt.data.formats.tables.cells import YES_OR_NO, as_list, parse_labels
 from vmt.data.formats.tables.columns import (
     ANSWER,
@@ -77,6 +77,9 @@ def of_pictures(table: Table, hints: Hints, kinds: Collection[type]) -> Sheet:
         )
     captioned = Captioned in kinds and columns.has(CAPTION)
     if labels_wanted and (columns.has(LABEL) or not captioned) and (labels := columns.labels(LABEL)):
+        for at in (at for at in columns.free if columns.plain[at] == "confidence" and columns.says_yes_or_no(at)):
+            absent = "0" in table.columns[at]  # as in Open Images
+            require(not absent, f"{table}: a {columns.name(at)} of 0 says that a label is absent; remove those rows")
         if captioned:
             log.info(f"{table} has labels and captions, and is read for its labels; see --captions")
         return Sheet(columns, Labelled, pictures, labels, splits)
@@ -187,18 +190,13 @@ def _rows_by_split(sheet: Sheet) -> dict[str, np.ndarray]:
     if sheet.split and (sheet.split != "train" or len(set(marks or ())) < 2):  # a column may be left from the whole
         marks = None
     unmarked = not (marks or sheet.split or sheet.of_texts or "split" in sheet.columns.hints.roles)
-    if unmarked and not split_named(sheet.table.path.stem) and all(map(_folder_split, column)):
-        folders = list(map(_folder_split, column))
+    if unmarked and not split_named(sheet.table.path.stem) and all(map(folder_split, column)):
+        folders = list(map(folder_split, column))
         marks = folders if len(set(folders)) > 1 else None
     if marks is None:
         return {sheet.split: np.arange(len(column))}
     names = np.array(marks)
     return {split: np.flatnonzero(names == split) for split in ("train", "val", "test") if split in marks}
-
-
-def _folder_split(path: str) -> str:
-    folders = path.replace("\\", "/").split("/")[:-1]
-    return next(filter(None, map(split_in_cell, reversed(folders))), "")
 
 
 def _inputs(sheet: Sheet, rows: dict[str, np.ndarray]) -> dict[str, Strings]:
@@ -225,6 +223,12 @@ def label_reader(sheet: Sheet) -> Callable[[int], list[str] | None]:
             return None if unknown else [name for name, column in named if YES_OR_NO[column[row].lower()]]
 
         return ticked
+    if len(cells) > 1 and (marks := {cell for column in cells for cell in column}) <= {*YES_OR_NO, "-1", "-1.0"}:
+        require(  # CelebA writes no as -1, and CheXpert writes maybe so
+            marks <= {"1", "-1"},
+            f"{table}: the columns {columns.names(sheet.targets)} have -1 beside 0 or blanks; write 1 or 0 for it",
+        )
+        return lambda row: [table.headers[at] for at in sheet.targets if table.columns[at][row] == "1"]
     usual = "" if sheet.of_texts else ";|"
     parsed = [
         parse_labels(column, columns.plain[at], columns.hints.separator, table, usual)
