@@ -79,7 +79,7 @@ def talker(colour_run, tmp_path_factory):
             lambda self, pixels: encoded.append(int(pixels.flatten(1).any(1).sum())) or tokens(self, pixels),
         )
         captioning.main(flags.split())
-        patch.setattr(training, "map_pictures", None)
+        patch.setattr(training, "map_inputs", None)
         captioning.main(flags.split())
     assert sum(encoded) == 35  # each readable picture once, also over two starts
     return folder

@@ -73,8 +73,10 @@ def test_an_update_does_only_what_changed(index, photos, monkeypatch):
     write_picture(photos / "2023/4.png", 100)
     write_picture(photos / "new.png", 101)
     (photos / "bad.jpg").write_text("no")
-    before, encoded, read = sorted(photos.rglob("*")), [], vmt.data.processor.read_image
-    monkeypatch.setattr("vmt.data.processor.read_image", lambda path, **how: encoded.append(path) or read(path, **how))
+    before, encoded, read = sorted(photos.rglob("*")), [], vmt.data.inputs.images.read_image
+    monkeypatch.setattr(
+        "vmt.data.inputs.images.read_image", lambda path, **how: encoded.append(path) or read(path, **how)
+    )
     assert changes(index) == {"added": 3, "moved": 1, "removed": 1, "unchanged": 9, "failed": 1}
     assert sorted(map(os.path.basename, encoded)) == ["4.png", "bad.jpg", "new.png"]
     assert sorted(photos.rglob("*")) == before
@@ -189,7 +191,7 @@ def test_the_commands(index, photos, cli, tmp_path):
 
 def test_a_search_by_text_reads_only_the_text_tower(index):
     (opened := vmt.Index(index.folder)).search("red")
-    assert "for_images" not in vars(opened.embedder.runner)
+    assert "for_files" not in vars(opened.embedder.runner)
     assert not hasattr(opened.embedder.runner.for_texts, "image")
 
 

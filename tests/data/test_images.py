@@ -88,7 +88,7 @@ def test_above_the_limit_a_picture_is_refused_by_its_header(side):
 def test_quick_reading_is_close_and_thin_pictures_are_cheap(tmp_path):
     processor = vmt.create("vit_ti16", depth=1).processor
     photos()[0].resize((4000, 3000)).save(tmp_path / "large.jpg", quality=92)
-    quick, exact = (np.asarray(processor.read(tmp_path / "large.jpg", each), float) for each in (True, False))
+    quick, exact = (np.asarray(processor.pictures.read(tmp_path / "large.jpg", each), float) for each in (True, False))
     assert np.abs(quick - exact).mean() < 1.5
     assert processor.images([Image.new("RGB", (1, 500_000))]).shape == (1, 3, 224, 224)
 

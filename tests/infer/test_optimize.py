@@ -6,8 +6,8 @@ import torch
 
 import vmt
 from tests.helpers import gap, noise, scrambled, tiny_clip
-from vmt.infer.streams import map_pictures
-from vmt.tasks.classification.metrics import recall
+from vmt.infer.streams import map_inputs
+from vmt.tasks.contrastive.metrics import recall
 
 MODELS = [
     ("vit_micro", {}),
@@ -50,7 +50,9 @@ def test_streams_read_only_a_little_ahead_and_leave_the_thread_count():
     taken, threads = count(), torch.get_num_threads()
     endless = (noise(next(taken)) for _ in count())
     processor = vmt.create("vit_micro").processor
-    outcomes = map_pictures(lambda pixels: pixels.flatten(1), endless, processor, torch.device("cpu"), quick=False)
+    outcomes = map_inputs(
+        lambda pixels: pixels.flatten(1), endless, processor.pictures, torch.device("cpu"), quick=False
+    )
     for index in range(200):
         assert torch.equal(next(outcomes)[1], processor.images([noise(index)]).flatten())
     assert next(taken) < 200 + 8 * 18

@@ -49,7 +49,7 @@ def overlay(picture: Image.Image, processor: Processor, heat: Tensor) -> Image.I
     shown = scaled_to(picture, _SHOWN_SIDE)
     scale = [shown.width / picture.width, shown.height / picture.height] * 2
     left, top, right, bottom = (
-        round(edge * by) for edge, by in zip(processor.seen_box(picture.size), scale, strict=True)
+        round(edge * by) for edge, by in zip(processor.pictures.seen_box(picture.size), scale, strict=True)
     )
     box = left, top, max(right, left + 1), max(bottom, top + 1)
     seen = shown.crop(box)

@@ -38,7 +38,7 @@ class Captioner:
 
     @property
     def model(self) -> Flamingo:
-        return cast(Flamingo, self.runner.for_images)
+        return cast(Flamingo, self.runner.for_files)
 
     def __call__(
         self, pictures: Pictures, prompt: str = "", beams: int | None = None, max_tokens: int | None = None
@@ -54,7 +54,7 @@ class Captioner:
         max_tokens: int | None = None,
     ) -> Iterator[Caption]:
         """The same, in constant memory. Each picture may have a prompt of its own."""
-        outcomes = self.runner.over_pictures(lambda pixels: self.model.look(pixels[:, None]), pictures)
+        outcomes = self.runner.over_files(lambda pixels: self.model.look(pixels[:, None]), pictures)
         prompts = iter(lambda: prompt, None) if isinstance(prompt, str) else prompt
         for group in chunks(zip(outcomes, prompts, strict=False), 64):
             read = [(seen[None], ["", text]) for (_, seen), text in group if isinstance(seen, Tensor)]

@@ -16,7 +16,6 @@ from vmt.data.text import Sequences, too_long
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import Outcome
 from vmt.models.base import Model
-from vmt.models.detr import DETR
 
 DEFAULT_MODEL = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 NONE = "none of these"
@@ -43,7 +42,7 @@ class Classifier:
 
     def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
-        require(not isinstance(self.runner.model, DETR), f"{self.runner.name} finds objects; see `vmt detect`")
+        require(not self.runner.model.can("detect"), f"{self.runner.name} finds objects; see `vmt detect`")
         self.card: Card = self.runner.model.card
         require(
             self.card.labels,
@@ -61,8 +60,8 @@ class Classifier:
 
     def logits(self, pictures: Pictures) -> Iterator[Outcome]:
         """Each input's name, with a logit for each of the card's labels."""
-        if self.card.image:
-            return self.runner.over_pictures(self.runner.for_images, pictures)
+        if self.runner.model.inputs != ("text",):
+            return self.runner.over_files(self.runner.for_files, pictures)
         return chain.from_iterable(map(self._text_logits, chunks(each_text(pictures), 4096)))
 
     def _text_logits(self, texts: list[str]) -> list[Outcome]:

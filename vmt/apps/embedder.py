@@ -42,7 +42,7 @@ class Embedder:
 
     def stream(self, pictures: Pictures) -> Iterator[Outcome]:
         """Each input's name with its vector or its error, in order and in constant memory."""
-        return self.runner.over_pictures(self.runner.for_images.encode_image, pictures)
+        return self.runner.over_files(self.runner.for_files.encode_image, pictures)
 
     def texts(self, texts: str | Sequence[str]) -> Tensor:
         """(inputs, width) in rows of unit length."""

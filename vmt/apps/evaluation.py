@@ -1,8 +1,9 @@
 """Scoring a model on labelled data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -25,21 +26,44 @@ from vmt.data.formats.hints import NO_HINTS, Hints
 from vmt.data.formats.recognise import ANY_KIND, find_any
 from vmt.data.formats.shards import shards_in
 from vmt.data.formats.split_names import to_evaluate
+from vmt.data.io.walk import subfolders
 from vmt.data.labelled import Labelled
 from vmt.infer.optimize import Mode
-from vmt.models.base import Model
-from vmt.models.clip import CLIP
-from vmt.models.detr import DETR
-from vmt.models.flamingo import Flamingo
 from vmt.tasks.captioning.metrics import caption_scores, references
-from vmt.tasks.classification.metrics import accuracy, mean_average_precision, recall
+from vmt.tasks.classification.metrics import accuracy, mean_average_precision
+from vmt.tasks.contrastive.metrics import recall
 from vmt.tasks.detection.metrics import coco_scores
 
 
 @dataclass(frozen=True)
 class Evaluation:
     scores: dict[str, object]
-    failed: int
+    failed: int = 0
+    """The number of inputs that could not be read."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `vmt eval` was asked, beside the model."""
+
+    data: Path
+    hints: Hints = NO_HINTS
+    labels: Labels | None = None
+    templates: list[str] | None = None
+    captions: bool = False
+    found: Any = None
+    """The samples, if they have been read."""
+
+    @property
+    def prompted(self) -> bool:
+        return self.labels is not None or self.templates is not None
+
+    def samples(self, *kinds: type) -> Any:
+        """The split to evaluate on, as one of these kinds of data."""
+        if self.found is not None:
+            return self.found
+        wanted = [Captioned] if self.captions and Captioned in kinds else kinds
+        return to_evaluate(find_any(self.data, wanted, self.hints), self.data)
 
 
 def evaluate_classes(classifier: Classifier, data: Labelled) -> Evaluation:
@@ -101,48 +125,58 @@ def evaluate_writing(captioner: Captioner, data: Captioned) -> Evaluation:
     return Evaluation({"count": len(texts), **caption_scores(texts, wanted)}, len(right) - len(texts))
 
 
-def evaluate(
-    data: Path,
-    model: str | None,
-    mode: Mode,
-    device: str,
-    labels: Labels | None,
-    templates: list[str] | None,
-    captions: bool = False,
-    hints: Hints = NO_HINTS,
-) -> Evaluation:
-    """mAP on boxes; recall or BLEU on captions; on classes, a classifier's accuracy, or zero-shot accuracy."""
-    prompted = labels is not None or templates is not None
-    require(shards_in(data) or data.exists(), f"{data} does not exist")
-    runner = Runner(model, mode, device) if model else None
-    if runner and runner.model.card.image is None:
-        return evaluate_classes(Classifier(runner.model, mode, device), read_labelled_texts(data, hints))
-    kinds = [Captioned] if captions else [Labelled] if prompted else _kinds_for(runner.model if runner else None)
-    samples = to_evaluate(find_any(data, kinds, hints), data)
-    usual = {Boxed: DETECTOR, Captioned: TWO_TOWERS, Labelled: TWO_TOWERS if prompted else CLASSIFIER}
-    runner = runner or Runner(usual[type(samples)], mode, device)
-    chosen = runner.model
-    require(not prompted or isinstance(samples, Labelled), "--labels and --templates are for zero-shot classification")
-    if isinstance(samples, Boxed):
-        return evaluate_boxes(Detector(chosen, mode, device), samples)
-    if isinstance(samples, Captioned):
-        if isinstance(chosen, Flamingo):
-            return evaluate_writing(Captioner(chosen, mode, device), samples)
+def _classifier(runner: Runner, request: Request) -> Evaluation:
+    classifier = Classifier(runner.model, runner.mode, str(runner.device))
+    require(not request.captions, f"{runner.name} has no text tower, so it cannot be scored on captions")
+    if runner.model.inputs == ("text",):
+        return evaluate_classes(classifier, read_labelled_texts(request.data, request.hints))
+    if runner.model.card.other_inputs:  # a folder for each class
+        files_in, data = runner.model.processor.reader.files_in, request.data
+        pairs = ((path, name) for name in subfolders(data) for path in files_in(data / name))
+        return evaluate_classes(classifier, Labelled.from_pairs(pairs))
+    return evaluate_classes(classifier, request.samples(Labelled))
+
+
+def _two_towers(runner: Runner, request: Request) -> Evaluation:
+    kinds = [Labelled] if request.prompted else [Labelled, Captioned]
+    if isinstance(samples := request.samples(*kinds), Captioned):
         return evaluate_captions(Embedder(runner), samples)
-    if prompted or isinstance(chosen, CLIP):
-        spoken = (name.split(",")[0].replace("_", " ") for name in samples.names)
-        named = read_labels(labels or dict(zip(samples.classes, spoken, strict=True)), hints.encoding)
-        samples = samples.matched_to(list(named), list(named.values()), "the list of labels")
-        chosen = zero_shot_model(Embedder(runner), named, templates and read_templates(templates))
-    return evaluate_classes(Classifier(chosen, mode, device), samples)
+    spoken = (name.split(",")[0].replace("_", " ") for name in samples.names)
+    named = read_labels(request.labels or dict(zip(samples.classes, spoken, strict=True)), request.hints.encoding)
+    samples = samples.matched_to(list(named), list(named.values()), "the list of labels")
+    model = zero_shot_model(Embedder(runner), named, request.templates and read_templates(request.templates))
+    return evaluate_classes(Classifier(model, runner.mode, str(runner.device)), samples)
 
 
-def _kinds_for(model: Model | None) -> Sequence[type]:
-    """What a model can be scored on."""
+def _detector(runner: Runner, request: Request) -> Evaluation:
+    return evaluate_boxes(Detector(runner.model, runner.mode, str(runner.device)), request.samples(Boxed))
+
+
+def _captioner(runner: Runner, request: Request) -> Evaluation:
+    return evaluate_writing(Captioner(runner.model, runner.mode, str(runner.device)), request.samples(Captioned))
+
+
+EVALUATORS: dict[str, Callable[[Runner, Request], Evaluation]] = {
+    "classify": _classifier,
+    "match": _two_towers,
+    "detect": _detector,
+    "caption": _captioner,
+}
+"""How a model with each ability is scored. A task of your own adds its entry."""
+
+
+def evaluate(request: Request, model: str | None, mode: Mode, device: str) -> Evaluation:
+    """Score the model by the first of its abilities that has an evaluator. Without one, the data chooses a default."""
+    require(shards_in(request.data) or request.data.exists(), f"{request.data} does not exist")
+    require(not (request.prompted and request.captions), "--labels and --templates are for zero-shot classification")
     if model is None:
-        return ANY_KIND
-    if isinstance(model, DETR):
-        return [Boxed]
-    return (
-        [Captioned] if isinstance(model, Flamingo) else [Labelled, Captioned] if isinstance(model, CLIP) else [Labelled]
+        samples = request.samples(*([Labelled] if request.prompted else ANY_KIND))
+        usual = {Boxed: DETECTOR, Captioned: TWO_TOWERS, Labelled: TWO_TOWERS if request.prompted else CLASSIFIER}
+        model, request = usual[type(samples)], replace(request, found=samples)
+    runner = Runner(model, mode, device)
+    abilities = ["match"] if request.prompted else [each for each in runner.model.abilities if each in EVALUATORS]
+    scored = "it scores models that classify, match pictures with text, detect or caption"
+    require(
+        abilities, f"{model} is of the family {runner.model.config.family!r}, which `vmt eval` cannot score; {scored}"
     )
+    return EVALUATORS[abilities[0]](runner, request)

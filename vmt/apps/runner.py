@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,12 +12,11 @@ from vmt.base.console import track
 from vmt.base.errors import WrongType, require
 from vmt.base.files import PathLike, remembered
 from vmt.base.hardware import pick_device, reuse_freed_memory
-from vmt.data.io.images import Pictures, each_picture
 from vmt.data.text import Sequences
 from vmt.hub.identity import files_state, fingerprint
 from vmt.hub.loading import locate, read_checkpoint
 from vmt.infer.optimize import Mode, for_inference, precision_of
-from vmt.infer.streams import Outcome, finite, map_pictures, map_streams
+from vmt.infer.streams import Outcome, finite, map_inputs, map_streams
 from vmt.models.base import Model
 from vmt.models.clip import CLIP
 from vmt.passes.linear import is_packed
@@ -45,7 +44,7 @@ class Runner:
     def __getstate__(self) -> dict[str, Any]:
         """Packed weights cannot be copied, so a copy optimizes the plain model again when it is first used."""
         require(not is_packed(self.model), "to be pickled, an application needs the plain model, not an optimized one")
-        return {name: value for name, value in vars(self).items() if name not in ("for_images", "for_texts")}
+        return {name: value for name, value in vars(self).items() if name not in ("for_files", "for_texts")}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Runner":
         """Nothing changes a model while it runs, so copies share it."""
@@ -53,14 +52,14 @@ class Runner:
 
     # Each tower is optimized when it is first used, so the other's weights are never read.
     @cached_property
-    def for_images(self) -> Model:
-        return self._optimized("image")
+    def for_files(self) -> Model:
+        return self._optimized(self.model.processor.reader.name)
 
     @cached_property
     def for_texts(self) -> Model:
         return self._optimized("text")
 
-    def _optimized(self, inputs: Literal["image", "text"]) -> Model:
+    def _optimized(self, inputs: Any) -> Model:
         part = self.model.part_for(inputs)
         return part if is_packed(part) else for_inference(part, self.mode, self.device)
 
@@ -87,8 +86,10 @@ class Runner:
         )
         return track(done, "encoding text", "batches", len(batches)) if len(batches) > 4 else done
 
-    def over_pictures(self, function: Callable[[Tensor], Tensor], pictures: Pictures) -> Iterator[Outcome]:
-        return map_pictures(function, each_picture(pictures), self.model.processor, self.device, self.mode != "exact")
+    def over_files(self, function: Callable[[Tensor], Tensor], given: Any) -> Iterator[Outcome]:
+        """Apply `function` to batches of the model's kind of input: yields each one's name, and its row or error."""
+        kind = self.model.processor.reader
+        return map_inputs(function, kind.each(given), kind, self.device, quick=self.mode != "exact")
 
 
 def each_text(texts: object) -> Iterator[str]:

@@ -91,6 +91,8 @@ class Card:
     image: ImageInput | None = None
     text: TextInput | None = None
     generation: Generation | None = None
+    other_inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For a kind of input other than pictures and text: its name, and the settings of its `InputKind`."""
     labels: list[str] = field(default_factory=list)
     """A name for each output. Names may repeat: ImageNet has two cranes."""
     label_ids: list[str] = field(default_factory=list)
@@ -108,6 +110,11 @@ class Card:
         unique = len(self.labels) == len(self.label_ids) == len(set(self.label_ids))
         require(unique, "each label needs an id of its own")
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The kinds of input that it says how to prepare."""
+        return (*(name for name in ("image", "text") if getattr(self, name)), *self.other_inputs)
+
     def to_json(self) -> dict[str, Any]:
         content = {"format": FORMAT, **asdict(self)}
         ids = content.pop("label_ids")
@@ -124,6 +131,7 @@ class Card:
                 image=image and ImageInput(**with_tuples(image)),
                 text=text and TextInput(**text),
                 generation=generation and Generation(**with_tuples(generation)),
+                other_inputs=content.get("other_inputs", {}),
                 labels=[label["name"] for label in content["labels"]],
                 label_ids=[label["id"] for label in content["labels"]],
                 multi_label=content["multi_label"],

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image
 
 from vmt.base.errors import VmtError
+from vmt.data.inputs.images import Box
 from vmt.data.io.images import read_image
 from vmt.data.io.text import read_text
-from vmt.data.processor import Box
 
 
 @dataclass(frozen=True, kw_only=True)

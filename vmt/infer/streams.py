@@ -3,16 +3,14 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from vmt.base.errors import NOT_NUMBERS, UnreadableFile, require
 from vmt.base.threads import chunks, core_count, ordered_map
-from vmt.data.io.images import Picture, name_of
-from vmt.data.processor import Processor
+from vmt.data.inputs.kind import InputKind
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -56,27 +54,22 @@ def finite(outputs: Tensor) -> Tensor:
     return outputs
 
 
-def map_pictures(
-    function: Callable[[Tensor], Tensor],
-    pictures: Iterable[Picture],
-    processor: Processor,
-    device: torch.device,
-    quick: bool,
+def map_inputs(
+    function: Callable[[Tensor], Tensor], items: Iterable[Any], kind: InputKind, device: torch.device, quick: bool
 ) -> Iterator[Outcome]:
-    """Apply `function`, which takes pixels and gives a row for each, to files or PIL images."""
-    Decoded = tuple[str, Image.Image | UnreadableFile]
+    """Decode and batch `items`, such as paths, and apply `function`, which gives a row for each."""
 
-    def decode(picture: Picture) -> Decoded:
-        return name_of(picture), processor.try_to_read(picture, quick)
+    def decode(group: list[Any]) -> list[tuple[str, Any]]:
+        return [(kind.name_of(item), kind.try_to_read(item, quick)) for item in group]
 
-    def apply(batch: list[Decoded]) -> list[Outcome]:
-        images = [image for _, image in batch if isinstance(image, Image.Image)]
-        rows = iter(finite(function(processor.normalize(processor.stack(images).to(device)))) if images else ())
-        return [(name, image if isinstance(image, UnreadableFile) else next(rows)) for name, image in batch]
+    def apply(batch: list[tuple[str, Any]]) -> list[Outcome]:
+        samples = [sample for _, sample in batch if not isinstance(sample, UnreadableFile)]
+        rows = iter(finite(function(kind.normalize(kind.stack(samples).to(device)))) if samples else ())
+        return [(name, sample if isinstance(sample, UnreadableFile) else next(rows)) for name, sample in batch]
 
     if device.type == "cpu":
-        done = map_streams(lambda batch: apply(list(map(decode, batch))), chunks(pictures, _CPU_BATCH), device)
+        done = map_streams(lambda group: apply(decode(group)), chunks(items, _CPU_BATCH), device)
     else:
-        groups = ordered_map(lambda batch: list(map(decode, batch)), chunks(pictures, 16), core_count())
+        groups = ordered_map(decode, chunks(items, 16), core_count())
         done = map_streams(apply, chunks(chain.from_iterable(groups), _GPU_BATCH), device)
     return chain.from_iterable(done)

@@ -94,7 +94,7 @@ class Model(nn.Module):
     @property
     def inputs(self) -> tuple[str, ...]:
         """The kinds of input that it reads."""
-        return ("image",) * bool(self.card.image)
+        return self.card.inputs
 
     @property
     def processor(self) -> Processor:

@@ -35,7 +35,7 @@ class TextModel(Model):
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return (*super().inputs, "text")
+        return tuple(dict.fromkeys((*super().inputs, "text")))
 
     def embed(self, ids: Tensor) -> Tensor:
         most = self.config.length

@@ -31,7 +31,8 @@ def evaluate(
     """
     from vmt.apps import evaluation
 
-    found = evaluation.evaluate(data, flags.model, flags.mode, flags.device, labels, templates, captions, hints)
+    request = evaluation.Request(data, hints, labels, templates, captions)
+    found = evaluation.evaluate(request, flags.model, flags.mode, flags.device)
     if flags.json:
         print_json(found.scores)
     else:
@@ -43,8 +44,7 @@ def _score_rows(scores: dict[str, object], prefix: str = "") -> Iterator[tuple[s
     for name, value in scores.items():
         if isinstance(value, dict):
             yield from _score_rows(value, f"{name.replace('_', ' ')}, recall at ")
+        elif prefix or name in ("top1", "top5", "exact", "mAP") or name.startswith("AP"):
+            yield prefix + name, f"{value:.1%}"
         else:
-            yield (
-                prefix + name,
-                format(value, ".1f" if name == "bleu" else ".1%") if isinstance(value, float) else f"{value:,}",
-            )
+            yield name, format(value, ".1f" if name == "bleu" else ".4g" if isinstance(value, float) else ",")

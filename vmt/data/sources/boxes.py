@@ -50,7 +50,7 @@ class TrainingBoxes(Source):
             return {}, failures
         images, classes, boxes = map(list, zip(*samples, strict=True))
         return {
-            "pixels": self.processor.stack(images),
+            "pixels": self.processor.pictures.stack(images),
             "classes": pad_sequence(classes, batch_first=True, padding_value=-1),
             "boxes": pad_sequence(boxes, batch_first=True),
         }, failures
@@ -85,8 +85,12 @@ class WholePictures(Source):
 
     def load(self, draw: Draw) -> tuple[Batch, list[str]]:
         try:
-            image = self.processor.read(self.data.paths[draw.indices[0]], quick=True)
+            image = self.processor.pictures.read(self.data.paths[draw.indices[0]], quick=True)
         except UnreadableFile as error:
             return {}, [str(error)]
         size = torch.tensor([image.info["whole_size"]])
-        return {"pixels": self.processor.stack([image]), "index": torch.from_numpy(draw.indices), "size": size}, []
+        return {
+            "pixels": self.processor.pictures.stack([image]),
+            "index": torch.from_numpy(draw.indices),
+            "size": size,
+        }, []

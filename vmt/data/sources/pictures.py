@@ -4,15 +4,16 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from vmt.base.errors import UnreadableFile
 from vmt.data.augment import Augmenter
-from vmt.data.batches import Batch, Draw, Source
+from vmt.data.batches import Batch, Draw
 from vmt.data.captioned import Captioned
 from vmt.data.io.members import shard_of
 from vmt.data.labelled import Labelled
 from vmt.data.processor import Processor
+from vmt.data.sources.files import Files
 from vmt.data.strings import Strings
 from vmt.data.text import Sequences
 
@@ -21,14 +22,13 @@ _SIZE_STEP = 32
 _SHARDS_AT_ONCE = 64
 
 
-class Pictures(Source):
+class Pictures(Files):
     """Gives `pixels` (batch, height, width, 3) in bytes, and each picture's `index` into `paths`.
 
-    `pool` lists an epoch's pictures, where some should come more than once. With `start_size` below 1,
-    pictures start at that share of their side and grow, which makes early steps cheap.
+    With `start_size` below 1, pictures start at that share of their side and grow, which makes early steps cheap.
     """
 
-    paths: Strings
+    unit = "pictures"
 
     def __init__(
         self,
@@ -38,11 +38,8 @@ class Pictures(Source):
         pool: Tensor | None = None,
         start_size: float = 1.0,
     ) -> None:
-        self.paths, self.processor, self.augmenter, self.start_size = paths, processor, augmenter, start_size
-        self.pool = torch.arange(len(paths)) if pool is None else pool
-
-    def __len__(self) -> int:
-        return len(self.pool)
+        super().__init__(paths, processor.pictures, pool)
+        self.processor, self.augmenter, self.start_size = processor, augmenter, start_size
 
     def shuffled(self, order: np.random.Generator) -> np.ndarray:
         """Of shards, a few at a time are read and mixed, so that the disk reads each once an epoch."""
@@ -68,24 +65,10 @@ class Pictures(Source):
         )
         return height, width
 
-    def load(self, draw: Draw) -> tuple[Batch, list[str]]:
-        images, indices, failures = [], [], []
-        size = self.size_at(draw.progress)
-        for slot, index in zip(draw.indices.tolist(), self.pool[draw.indices].tolist(), strict=True):
-            try:
-                if self.augmenter:
-                    images.append(self.augmenter(self.paths[index], size, draw.seed_of(slot)))
-                else:
-                    images.append(self.processor.read(self.paths[index], quick=True))
-                indices.append(index)
-            except UnreadableFile as error:
-                failures.append(str(error))
-        batch = {"pixels": self.processor.stack(images), "index": torch.tensor(indices)}
-        return self.complete(batch, draw) if images else {}, failures
-
-    def complete(self, batch: Batch, draw: Draw) -> Batch:
-        """Add what goes with the pictures."""
-        return batch
+    def read(self, path: str, draw: Draw, slot: int) -> Image.Image:
+        if self.augmenter:
+            return self.augmenter(path, self.size_at(draw.progress), draw.seed_of(slot))
+        return super().read(path, draw, slot)
 
 
 class LabelledPictures(Pictures):

@@ -26,7 +26,7 @@ from vmt.data.text import END_ID, train_tokenizer
 from vmt.hub.identity import fingerprint
 from vmt.hub.loading import load
 from vmt.infer.optimize import optimize
-from vmt.infer.streams import map_pictures
+from vmt.infer.streams import map_inputs
 from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower
 from vmt.models.decoder import Decoder
@@ -111,7 +111,7 @@ def _encode_once(tower: ImageModel, paths: Strings, config: Settings) -> Path:
         if not (file.exists() and seal.exists() and seal.read_bytes() == b"%08x" % checksum(file)):
             fast, read = optimize(tower, device=pick_device(config.device)), 0
             shape = fast.tokens(torch.zeros(1, 3, *fast.processor.image.size, device=fast.device)).shape[1:]
-            outcomes = map_pictures(fast.tokens, paths, fast.processor, fast.device, quick=True)
+            outcomes = map_inputs(fast.tokens, paths, fast.processor.pictures, fast.device, quick=True)
             with replacing(file, claimed) as partial, partial.open("wb") as rows:
                 header = {"descr": "<f2", "fortran_order": False, "shape": (len(paths), *shape)}
                 np.lib.format.write_array_header_1_0(rows, header)

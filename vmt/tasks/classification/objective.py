@@ -60,7 +60,10 @@ class Classification(Objective):
         self.mix = mixer(mixup, cutmix)
 
     def inputs(self, batch: Batch) -> Tensor:
-        return self.model.processor.normalize(batch["pixels"]) if "pixels" in batch else batch["ids"]
+        if "ids" in batch:
+            return batch["ids"]
+        kind = self.model.processor.reader
+        return kind.normalize(batch[kind.key])
 
     def loss(self, batch: Batch) -> Metrics:
         inputs, targets = self.inputs(batch), multi_hot(batch["labels"], len(self.card.labels))

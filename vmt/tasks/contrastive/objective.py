@@ -15,7 +15,7 @@ from vmt.data.sources.pictures import CaptionedPictures
 from vmt.models.base import Model
 from vmt.models.clip import CLIP
 from vmt.ops.contrastive import sigmoid_loss, softmax_loss
-from vmt.tasks.classification.metrics import recall
+from vmt.tasks.contrastive.metrics import recall
 from vmt.train.objective import Metrics, Objective
 
 _LARGEST_SCALE = math.log(100)

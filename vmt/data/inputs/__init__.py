@@ -1,0 +1,1 @@
+"""Kinds of input: how files become a batch for a model."""
