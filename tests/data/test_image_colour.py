@@ -67,9 +67,13 @@ def test_ordinary_code_points_change_nothing(kind, code):
     assert read_image(data).tobytes() == Image.open(io.BytesIO(data)).tobytes()
 
 
-def test_an_opened_heic_keeps_its_code_points():
-    data = tagged("HEIF", (0.5, 0.4, 0.3), 9, 16)
-    assert read_image(Image.open(io.BytesIO(data))) == read_image(data)
+@pytest.mark.parametrize("kind", ["PNG", "HEIF", "AVIF"])
+def test_an_opened_picture_keeps_its_code_points(kind, tmp_path):
+    (path := tmp_path / "a").write_bytes(data := tagged(kind, (0.5, 0.4, 0.3), 9, 16))
+    with Image.open(path) as loaded:
+        loaded.load()
+    opened = Image.open(io.BytesIO(data))
+    assert read_image(opened) == read_image(opened) == read_image(loaded) == read_image(data)
 
 
 def assert_grey(data, expected=RAMP, within=1):
@@ -85,6 +89,24 @@ def ramp(bits):
 def test_fewer_bits_stored_in_16(kind, bits):
     assert_grey(encoded(ramp(bits), kind), within=0)
     assert_grey(encoded(ramp(bits) // 2, kind), RAMP // 2)  # a darker picture stays darker
+
+
+@pytest.mark.parametrize("kind", ["PNG", "<", ">", "deflated"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("channels", [3, 4])
+def test_fewer_bits_of_colour_stored_in_16(kind, bits, channels):
+    values = np.dstack([ramp(bits) // 2, ramp(bits), ramp(bits) // 4, np.full_like(ramp(bits), 65535)][:channels])
+    height, width = RAMP.shape
+    if kind == "PNG":
+        header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 16, 2 if channels == 3 else 6, 0, 0, 0))
+        rows = b"".join(b"\0" + row.tobytes() for row in values.astype(">u2"))
+        data = b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", zlib.compress(rows)) + png_chunk(b"IEND", b"")
+    else:
+        order, tags = ">" if kind == ">" else "<", {262: 2, 277: channels, 259: 8 if kind == "deflated" else 1}
+        pixels = values.astype(order + "u2").tobytes()
+        data = grey_tiff(zlib.compress(pixels) if kind == "deflated" else pixels, (width, height), 16, tags, order)
+    assert_grey(data, within=0)
+    assert read_image(data) == read_image(values)
 
 
 def test_dark_pictures_on_the_full_scale_stay_dark():

@@ -4,6 +4,7 @@ import random
 import struct
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +17,7 @@ from tests.helpers import photos
 from vmt.base.errors import UnreadableFile
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.io import images
-from vmt.data.io.walk import walk
+from vmt.data.io.walk import subfolders, walk
 
 
 def test_each_picture_is_what_a_viewer_shows(awkward):
@@ -56,6 +57,12 @@ def test_walking_survives_a_circle_of_links(tmp_path):
     (tmp_path / "a/x.jpg").touch()
     (tmp_path / "a/back").symlink_to(tmp_path)
     assert list(walk(tmp_path)) == [str(tmp_path / "a/x.jpg")]
+
+
+def test_a_dangling_link_is_reported(tmp_path, caplog):
+    (tmp_path / "roses").symlink_to(tmp_path / "unplugged")
+    assert list(walk(tmp_path)) == subfolders(tmp_path) == subfolders(tmp_path) == []
+    assert caplog.text.count("roses: a link to something that is not there") == 2
 
 
 def test_a_colour_profile_is_applied(tmp_path):
@@ -168,6 +175,43 @@ def test_a_jpeg_may_lack_its_end_marker_and_nothing_more(mode, options):
     for size in range(len(whole) - 2):
         with pytest.raises(UnreadableFile):
             vmt.read_image(whole[:size], at_least=4)
+
+
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("at_least", [None, 40])
+def test_an_end_marker_or_zeros_do_not_hide_missing_data(mode, options, at_least):
+    whole = encoded(photos()[0].convert(mode), "JPEG", **options)
+    half = len(whole) // 2
+    damaged = [whole[:half] + b"\xff\xd9", whole[:half] + bytes(half)]
+    for data in damaged if options else [*damaged, whole[: half // 2] + whole[half:]]:
+        with pytest.raises(UnreadableFile, match="truncated"):
+            vmt.read_image(data, at_least)
+
+
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"progressive": True}, {"restart_marker_blocks": 1}])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_whole_jpeg_may_end_in_grey(mode, options):
+    picture = photos()[0].copy()
+    picture.paste((128, 128, 128), (0, 100, *picture.size))
+    whole = encoded(picture.convert(mode), "JPEG", **options)
+    for data in (whole, whole + bytes(100), whole + whole[:900]):
+        assert vmt.read_image(data).tobytes() == Image.open(io.BytesIO(whole)).convert("RGB").tobytes()
+
+
+def test_an_ordinary_jpeg_is_decoded_once(monkeypatch):
+    monkeypatch.setattr(images.opening, "_jpeg_parts", None)
+    assert vmt.read_image(encoded(photos()[0], "JPEG"))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P", "I;16"])
+def test_a_png_must_hold_all_its_rows(mode):
+    whole = encoded(photos()[0].resize((40, 24)).convert("L" if mode == "I;16" else mode).convert(mode), "PNG")
+    start, row = whole[: whole.index(b"IDAT") - 4], bytes(1 + len(Image.new(mode, (40, 1)).tobytes()))
+    short, full = (start + png_chunk(b"IDAT", zlib.compress(row * count)) + whole[-12:] for count in (23, 24))
+    assert vmt.read_image(full) == vmt.read_image(Image.open(io.BytesIO(full)))
+    with pytest.raises(UnreadableFile, match="truncated"):
+        vmt.read_image(short)
 
 
 @pytest.mark.parametrize("name", ["cut-out.png", "12-bit.png", "palette.gif", "turned-6.png", "press.jpg", "float.tif"])

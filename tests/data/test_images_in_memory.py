@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from tests.awkward import encoded
 from vmt.base.errors import UnreadableFile, WrongType
@@ -111,6 +111,41 @@ def test_several_pictures(tmp_path):
     for batch in (np.stack([PIXELS] * 2), torch.stack([PLANES] * 2)):
         np.testing.assert_array_equal([read_image(each) for each in each_picture(batch)], [PIXELS] * 2)
     assert next(iter(each_picture(paths[index] for index in range(99)))) == paths[0]
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "GIF", "PNG", "WEBP", "MPO"])
+def test_each_frame_of_a_sequence_is_its_own(kind):
+    frames = [Image.new("RGB", (8, 8), colour) for colour in ("red", "blue", "white")]
+    opened = Image.open(io.BytesIO(encoded(frames[0], kind, save_all=True, append_images=frames[1:])))
+    taken = list(each_picture(ImageSequence.Iterator(opened)))
+    np.testing.assert_allclose(np.array([read_image(each) for each in taken], int), np.array(frames, int), atol=3)
+
+
+def test_an_iterator_may_reuse_its_buffer():
+    array, tensor, data, file = PIXELS.copy(), PLANES.clone(), bytearray(PNG), io.BytesIO(PNG)
+    listed = [array, tensor, data, memoryview(data), file]
+    assert each_picture(listed) is listed
+    taken = list(each_picture(iter(listed)))
+    array[:], tensor[:], data[:] = 0, 0, bytes(len(data))
+    file.truncate(0)
+    np.testing.assert_array_equal([read_image(each) for each in taken], [PIXELS] * 5)
+
+
+@pytest.mark.parametrize("opener", [Image.open, lambda path: open(path, "rb")])  # noqa: SIM115
+def test_an_iterator_may_close_its_files(opener, awkward, tmp_path):
+    def opened(paths):
+        for path in paths:
+            with opener(path) as picture:
+                yield picture
+
+    (cut := tmp_path / "cut.png").write_bytes(PNG[:60])
+    names = ("turned-6.jpg", "turned-6.tif", "turned-6.png", "press.jpg", "12-bit.png", "cut-out.png", "phone.HEIC")
+    paths = [str(awkward.folder / name) for name in names]
+    failed, *taken = each_picture(opened([cut, *paths]))
+    assert list(map(name_of, taken)) == paths
+    assert list(map(read_image, taken)) == list(map(read_image, paths))
+    with pytest.raises(UnreadableFile, match="cut.png: .*truncated"):
+        read_image(failed)
 
 
 class Table:

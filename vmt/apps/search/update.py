@@ -86,7 +86,8 @@ class Update:
     def _changed_files(self) -> Iterator[File]:
         def note_unlisted(error: OSError) -> None:
             self.unlisted.append(below(error.filename)[0])
-            self._fail(error.filename, error.strerror)
+            self.changes.failed += not isinstance(error, FileNotFoundError)  # a drive may be unplugged
+            log.warning(f"{error.filename}: {error.strerror}")
 
         drive = os.stat(self.root).st_dev
         for path in map(os.fsencode, walk(self.root, note_unlisted)):

@@ -5,10 +5,12 @@ import os
 import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from vmt.base.errors import UnreadableFile, WrongType
 from vmt.base.files import PathLike
@@ -43,6 +45,7 @@ def read_image(source: Picture, at_least: int | None = None) -> Image.Image:
         with opening.own_settings():
             if is_array(source) or isinstance(source, Image.Image):
                 image = source if isinstance(source, Image.Image) else from_array(source)
+                opening.note_colours(image)
                 return _as_shown(image, opening.load(image), None, shared=True)
             with _as_file(source) as file:
                 return _decode(file, at_least)
@@ -54,7 +57,7 @@ def read_image(source: Picture, at_least: int | None = None) -> Image.Image:
 
 
 def each_picture(pictures: Pictures) -> Iterable[Picture]:
-    """The pictures that an argument stands for. None is read, and an iterable is not consumed."""
+    """The pictures that an argument stands for. No path is read, and an iterable is not consumed."""
     given: Any = pictures
     if isinstance(given, str | os.PathLike):
         return expand([given]) if os.path.isdir(given) else [os.fspath(given)]
@@ -67,8 +70,41 @@ def each_picture(pictures: Pictures) -> Iterable[Picture]:
     # Iterating over a dict or a table would give its keys or columns, to be taken for paths.
     keyed = isinstance(given, Mapping | io.TextIOBase) or hasattr(type(given), "columns")
     if not keyed and (isinstance(given, Iterable) or (hasattr(given, "__getitem__") and hasattr(given, "__len__"))):
-        return given
+        return given if isinstance(given, list | tuple) else map(_snapshot, given)
     raise _not_a_picture(given)
+
+
+def _snapshot(picture: Any) -> Picture:
+    """The picture as it is now: by the time that it is read, an iterator may have changed or closed its object."""
+    if is_array(picture):
+        return picture.copy() if isinstance(picture, np.ndarray) else picture.detach().clone()
+    if isinstance(picture, bytearray | memoryview):
+        return bytes(picture)
+    if isinstance(picture, str | os.PathLike | bytes) or not _is_picture(picture):
+        return picture
+    twin: Any
+    try:
+        if not isinstance(picture, Image.Image):
+            twin = _as_file(picture)
+        elif type(picture) is JpegImageFile and picture.tile and picture.fp and not picture.decoderconfig:
+            twin = JpegImageFile(_as_file(picture.fp))  # it can still be decoded on another thread
+            twin.info = dict(picture.info)
+        else:
+            twin = read_image(picture)
+    except (OSError, ValueError, UnreadableFile) as error:
+        twin = _Failed(getattr(error, "cause", str(error)))
+    twin.name = twin.filename = name_of(picture)
+    return twin
+
+
+@dataclass
+class _Failed:
+    """A file in place of a picture that could not be read, so that it fails in its turn."""
+
+    cause: str
+
+    def read(self) -> bytes:
+        raise ValueError(self.cause)
 
 
 def scaled_to(image: Image.Image, side: int) -> Image.Image:
@@ -121,7 +157,7 @@ def _as_file(source: Any) -> BinaryIO:
     if (packed := read_member(os.fsdecode(source))) is not None:
         return io.BytesIO(packed)
     if not stat.S_ISREG(os.stat(source).st_mode):  # opening a pipe would wait for ever
-        raise ValueError("a folder or device, not a picture")
+        raise ValueError("a folder or device, not a picture" if os.access(source, os.R_OK) else "Permission denied")
     return open(source, "rb")
 
 

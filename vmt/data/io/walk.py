@@ -1,8 +1,10 @@
 """Finding the pictures in a folder."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -19,6 +21,7 @@ _UNREAD_SUFFIXES = (
     *(".jxl", ".dcm", ".dicom", ".nii", ".nii.gz", ".svs", ".exr", ".psd", ".tga"),
 )
 _LITTER = {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "__pycache__"}
+_DANGLING = "a link to something that is not there"
 
 
 def is_litter(name: str) -> bool:
@@ -32,7 +35,20 @@ def is_picture_name(name: str) -> bool:
 
 def subfolders(folder: PathLike) -> list[str]:
     with os.scandir(folder) as entries:
-        return sorted(entry.name for entry in entries if entry.is_dir() and not is_litter(entry.name))
+        found = [entry for entry in entries if not is_litter(entry.name)]
+    for entry in filter(_dangles, found):
+        _warn_of_link(entry.path)
+    return sorted(entry.name for entry in found if entry.is_dir())
+
+
+def _dangles(entry: os.DirEntry[str]) -> bool:
+    """Whether it may be a folder on an unplugged drive. A picture's link fails when it is read."""
+    return entry.is_symlink() and not is_picture_name(entry.name) and not os.path.exists(entry)
+
+
+@cache  # recognising a data set lists its folder many times
+def _warn_of_link(path: str) -> None:
+    log.warning(f"{path}: {_DANGLING}")
 
 
 def files_in(folder: Path, suffixes: str | tuple[str, ...]) -> list[Path]:
@@ -82,12 +98,14 @@ def files_below(
         return
     try:
         with os.scandir(folder) as entries:
-            found = sorted((entry.name, entry.is_dir()) for entry in entries if not is_litter(entry.name))
+            found = sorted((each.name, each.is_dir(), _dangles(each)) for each in entries if not is_litter(each.name))
     except OSError as error:
         on_error(error)
         return
     start = os.path.join(folder, "")
-    for name, is_folder in found:
+    for name, is_folder, dangles in found:
+        if dangles:
+            on_error(OSError(errno.ENOENT, _DANGLING, start + name))
         if is_folder:
             yield from files_below(start + name, on_error, (*_above, real))
         else:
@@ -95,6 +113,8 @@ def files_below(
 
 
 def expand(paths: Iterable[PathLike]) -> Iterator[str]:
-    """Each path as it is, but a folder as the pictures in it."""
+    """Each path as it is, but a folder as the pictures in it. What is out of reach follows, to fail when read."""
     for path in paths:
-        yield from walk(path) if os.path.isdir(path) else [os.fspath(path)]
+        missed: list[OSError] = []
+        yield from walk(path, missed.append) if os.path.isdir(path) else [os.fspath(path)]
+        yield from (os.fspath(error.filename) for error in missed)
