@@ -151,6 +151,13 @@ def test_a_damaged_vector_is_left_out_and_then_encoded_again(index, caplog):
     assert [hit.path for hit in opened.search("red", 12)] == [hit.path for hit in before]
 
 
+@pytest.mark.parametrize("damage", [b'[\0/tmp"]', b'["\xff"]'])
+def test_a_damaged_list_of_folders_is_named(index, damage):
+    index.store.run("UPDATE facts SET value = CAST(? AS TEXT) WHERE name = 'roots'", damage)
+    with pytest.raises(vmt.VmtError, match="index.sqlite"):
+        index.update()
+
+
 def test_a_model_in_memory_is_kept_with_the_index(photos, tmp_path):
     (made := vmt.Index(tmp_path / "i", tiny_clip(3))).update(photos)
     assert vmt.Index(tmp_path / "i").search("red") == made.search("red")

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ from vmt.base.outputs import check_writable, folder_lock, remove_partial_files
 if TYPE_CHECKING:
     from vmt.apps.embedder import Embedder
     from vmt.apps.search.nearest import Nearest
-    from vmt.data.io.images import Picture
+    from vmt.data.io.images import Pictures
     from vmt.infer.optimize import Mode
     from vmt.models.base import Model
 
@@ -169,9 +170,14 @@ class Index:
                     self.store.set_fact(name, value)
             return
         if runner.folder is None:  # these weights are nowhere else
+            from vmt.apps.runner import Runner
+            from vmt.hub.folder import CARD
             from vmt.hub.saving import save
 
-            save(runner.model, self.folder / _OWN_MODEL)
+            if ((own := self.folder / _OWN_MODEL) / CARD).exists():  # the user's, or a killed update's
+                same = Runner(own, "exact", "cpu").fingerprint == runner.fingerprint
+                require(same, f"{own} holds another model; an index needs a folder of its own")
+            save(runner.model, own)
         about = {"fingerprint": runner.fingerprint, "behaviour": _behaviour(runner.model), "width": self.embedder.width}
         Store.create(self.folder, place | about | {"roots": []})
 
@@ -180,7 +186,7 @@ class Index:
         text: Terms | None = None,
         top: int = 10,
         *,
-        image: "Picture | Vector | None" = None,
+        image: "Pictures | Vector | None" = None,
         image_weight: float = 1.0,
         minus: Terms = (),
         within: PathLike | None = None,
@@ -239,14 +245,18 @@ class Index:
             groups.append([hit for vector, score in scored for hit in self._photos_of(vector, score, span)])
         return sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
 
-    def rank_captions(self, image: "Picture", captions: Sequence[str], top: int = 10) -> list[tuple[str, float]]:
+    def rank_captions(self, image: "Pictures", captions: Sequence[str], top: int = 10) -> list[tuple[str, float]]:
         """The captions that fit a picture best, with their cosines."""
         require(top > 0 and captions, "give captions to rank, and a positive top")
         scores = self.embedder.texts(captions).numpy() @ self.vector_of(image)
         return [(captions[row], float(scores[row])) for row in np.argsort(-scores, kind="stable")[:top]]
 
-    def vector_of(self, image: "Picture") -> np.ndarray:
-        ((_, row),) = self.embedder.stream([image])
+    def vector_of(self, image: "Pictures") -> np.ndarray:
+        from vmt.data.io.images import each_picture
+
+        pictures = list(islice(each_picture(image), 2))
+        require(len(pictures) == 1, f"a query takes one picture, not {'several' if pictures else 'none'}")
+        ((_, row),) = self.embedder.stream(pictures)
         if isinstance(row, UnreadableFile):
             raise row
         return row.numpy()

@@ -93,11 +93,15 @@ class Store:
             return self._local.connection.db.execute(statement, values)
 
     def value(self, statement: str, *values: object) -> Any:
-        rows = self.run(statement, *values).fetchall()
+        with _naming(self.path):
+            rows = self.run(statement, *values).fetchall()
         return rows[0][0] if rows else None
 
     def fact(self, name: str) -> Any:
-        return json.loads(self.value("SELECT value FROM facts WHERE name = ?", name) or "null")
+        try:
+            return json.loads(self.value("SELECT value FROM facts WHERE name = ?", name) or "null")
+        except ValueError:
+            raise VmtError(f"{self.path} is damaged in its {name!r}; delete the index, and make it again") from None
 
     def set_fact(self, name: str, value: object) -> None:
         self.run("REPLACE INTO facts VALUES (?, ?)", name, json.dumps(value))
