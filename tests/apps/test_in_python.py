@@ -11,6 +11,7 @@ import torch
 
 import vmt
 from tests.helpers import noise, scrambled, tiny_clip
+from vmt.apps.detector import Object, draw
 from vmt.base.card import Generation, TextInput
 from vmt.base.fonts import fonts_for
 from vmt.base.plots import figure
@@ -60,10 +61,31 @@ def test_arrays_tensors_and_bytes_are_pictures(name, applications):
     expected = ask(application, PICTURE)
     for given in (array, torch.from_numpy(array).permute(2, 0, 1) / 255, file.getvalue(), file):
         assert ask(application, given) == expected
-        assert name == "Index" or ask(application, [given]) == expected
+        assert ask(application, [given]) == expected
+    assert ask(application, array[None]) == expected
     for wrong in (3, {"path": "a.jpg"}, [None], [[1, 2]], np.zeros(7), torch.randn(3, 8, 8)):
         with pytest.raises(TypeError):
             ask(application, wrong)
+
+
+@pytest.mark.parametrize("name", OF_PICTURES[:-1])
+def test_a_camera_may_reuse_its_buffer(name, applications):
+    def camera():
+        buffer = np.array(PICTURE)
+        for buffer[:] in frames:
+            yield buffer
+
+    make, ask = applications[name]
+    application, frames = make(), [np.array(noise(seed)) for seed in range(3)]
+    assert ask(application, camera()) == ask(application, frames)
+
+
+def test_a_query_is_one_picture(applications):
+    index = applications["Index"][0]()
+    assert index.rank_captions([PICTURE], ["red", "blue"]) == index.rank_captions(PICTURE, ["red", "blue"])
+    for pictures in ([], [PICTURE] * 2):
+        with pytest.raises(vmt.VmtError, match="one picture"):
+            index.search(image=pictures)
 
 
 def test_a_text_must_be_a_string(applications):
@@ -129,3 +151,10 @@ def test_plots_draw_labels_with_a_font_that_has_them(tmp_path, caplog):
     assert not caplog.text
     drawn("\U000e0fff")
     assert "no installed font" in caplog.text
+
+
+def test_a_boxs_label_may_mix_scripts():
+    if len(fonts_for("猫狗")) < 2:
+        pytest.skip("no installed font has Chinese characters")
+    paper, labels = np.zeros((99, 400), np.uint8), ("猫 ق", "狗 ق", "猫 ط")
+    assert len({draw(paper, [Object(label, 1, (0, 50, 9, 60))]).tobytes() for label in labels}) == 3

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import cast
 
 from PIL import Image, ImageDraw, ImageFont
@@ -44,7 +45,7 @@ class Detection:
 class Detector:
     def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
-        require(isinstance(self.runner.model, DETR), f"{self.runner.name} is not a detector; try {DEFAULT_MODEL}")
+        require(self.runner.model.can("detect"), f"{self.runner.name} is not a detector; try {DEFAULT_MODEL}")
         self.labels = self.runner.model.card.labels
 
     def __call__(self, pictures: Pictures, threshold: float = 0.7) -> list[Detection]:
@@ -95,18 +96,22 @@ def draw(picture: Picture, objects: list[Object]) -> Image.Image:
     labels = sorted({each.label for each in objects})
     for each in reversed(objects):
         colour, text = _COLOURS[labels.index(each.label) % len(_COLOURS)], f"{each.label} {each.score:.0%}"
-        font = _font(each.label, round(10 * unit))
+        runs = _runs(text, round(10 * unit))
         pen.rectangle(each.box, outline=colour, width=round(1.5 * unit))
-        width, height = font.getlength(text) + 4 * unit, 13 * unit
+        width, height = sum(font.getlength(run) for run, font in runs) + 4 * unit, 13 * unit
         left, top = max(min(each.box[0], image.width - width), 0), max(each.box[1] - height, 0)
         pen.rectangle((left, top, left + width, top + height), colour)
-        pen.text((left + 2 * unit, top), text, "white", font)
+        for run, font in runs:
+            pen.text((left + 2 * unit, top + 10 * unit), run, "white", font, anchor="ls")
+            left += font.getlength(run)
     return image
 
 
-def _font(label: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """Pillow takes one font for a text, and its own has little but ASCII."""
-    if label.isascii():
-        return ImageFont.load_default(size)
-    fonts = fonts_for(label)
-    return ImageFont.truetype(fonts[min(1, len(fonts) - 1)].path, size)
+def _runs(text: str, size: int) -> list[tuple[str, ImageFont.FreeTypeFont | ImageFont.ImageFont]]:
+    """The parts of a text with their fonts. Pillow takes one font at a time, and its own has little but ASCII."""
+    if text.isascii():
+        return [(text, ImageFont.load_default(size))]
+    fonts = fonts_for("".join(each for each in text if not each.isascii()))
+    paths = {each: font.path for font in reversed(fonts) for each in font.characters}
+    runs = groupby(text, lambda each: paths.get(each, fonts[0].path))
+    return [("".join(run), ImageFont.truetype(path, size)) for path, run in runs]

@@ -10,6 +10,8 @@ from vmt.base.console import log
 class Font(NamedTuple):
     family: str
     path: str
+    characters: set[str]
+    """Those of the text that it has."""
 
 
 def fonts_for(text: str) -> list[Font]:
@@ -38,4 +40,4 @@ def _covering(characters: str) -> list[Font]:
         font_manager.fontManager.addfont(paths[-1])
     if missing:
         log.warning(f"no installed font has {''.join(sorted(missing))[:20]}, so they are drawn as boxes; Noto has them")
-    return [Font(font_manager.get_font(path).family_name, path) for path in paths]
+    return [Font(font_manager.get_font(path).family_name, path, has(path, set(characters))) for path in paths]
