@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 import vmt
 from tests.data.trees import write
 from tests.helpers import noise, photos, tiny_clip
+from vmt.base.outputs import write_csv
 
 
 def contents(folder):
@@ -97,6 +98,32 @@ def test_saving_replaces_its_own_model_but_not_one_saved_over_it(tmp_path):
 def test_a_zero_shot_classifier_is_not_saved_over_its_own_model(cli, clip_folder, tmp_path):
     folder = shutil.copytree(clip_folder, tmp_path / "m")
     assert cli("zero-shot", "--labels", "a", "b", "--model", folder, "--save", folder).status == 2
+    vmt.add_adapters(adapted := vmt.load(folder), rank=2)
+    vmt.save(adapted, adapter := tmp_path / "adapter")
+    (link := tmp_path / "link").symlink_to(folder)
+    before = contents(tmp_path)
+    for model, place in ((folder, link), (vmt.load(folder), folder), (adapter, adapter), (adapter, folder)):
+        with pytest.raises(vmt.VmtError, match="would overwrite"):
+            vmt.ZeroShotClassifier(["a", "b"], model).save(place)
+    assert contents(tmp_path) == before
+
+
+def test_an_index_does_not_keep_its_model_over_another(colours, tmp_path):
+    vmt.save(tiny_clip(0), tmp_path / "model")
+    with pytest.raises(vmt.VmtError, match="holds another model"):
+        vmt.Index(tmp_path, tiny_clip(1)).update(colours / "red")
+    assert vmt.Index(tmp_path, tiny_clip(0)).update(colours / "red").added == 20
+
+
+def test_an_edited_report_stays(tmp_path):
+    (path := tmp_path / "mistakes.csv").write_bytes("input\r\nfrom 0.3.0\r\n".encode("utf-8-sig"))
+    for row in "ab":
+        write_csv(path, ["input"], [[row]])
+    path.write_bytes(path.read_bytes() + b"checked")
+    for row in "cd":
+        write_csv(path, ["input"], [[row]])
+    found = {each.name: each.read_text("utf-8-sig").split()[1:] for each in tmp_path.glob("*.csv")}
+    assert found == {"mistakes.csv": ["b", "checked"], "mistakes-2.csv": ["d"]}
 
 
 def test_good_vectors_outlive_a_failed_job(cli, colour_run, colours, tmp_path):
@@ -117,6 +144,32 @@ def test_good_vectors_outlive_a_failed_job(cli, colour_run, colours, tmp_path):
     assert embed(folder) == (1, 19)
     np.savez(out, vectors=np.ones((3, 2)))
     assert embed(folder) == (2, 3)
+
+
+def test_good_vectors_outlive_an_unplugged_disk(cli, clip_folder, colours, tmp_path):
+    folder, out = shutil.copytree(colours / "red", tmp_path / "red"), tmp_path / "v.npz"
+    (disk := tmp_path / "disk").symlink_to(colours / "blue")
+    (folder / "more.2024").symlink_to(disk)
+    assert cli("embed", folder, "--model", clip_folder, "--out", out).status == 0
+    disk.unlink()
+    done = cli("embed", folder, "--model", clip_folder, "--out", out)
+    assert (done.status, "more.2024" in done.err) == (1, True)
+    assert [len(np.load(path)["paths"]) for path in (out, tmp_path / "v-2.npz")] == [40, 20]
+
+
+def test_vectors_replace_only_vmts_own(cli, clip_folder, tmp_path):
+    out, rows = tmp_path / "v.npz", np.full((2, 4), 0.5, np.float32)
+
+    def status(save=np.savez, **arrays):
+        save(out, **arrays)
+        return cli("embed", "--text", "red", "--model", clip_folder, "--out", out).status
+
+    assert status(vectors=np.eye(3, dtype=np.float32)) == status(np.savez_compressed, vectors=rows) == 2
+    assert status(paths=[1, 2], vectors=rows) == status(paths=["a"], vectors=rows) == 2
+    assert status(vectors=rows) == status(paths=["a", "b"], vectors=rows) == 0  # as 0.3.0 wrote them
+    assert status(lambda _: None) == 0
+    assert np.load(out).files == ["vectors"]
+    assert out.read_bytes().endswith(b"vmt embed")
 
 
 def test_an_export_leaves_a_foreign_record(cli, colour_run, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from vmt.apps.classifier import Classifier
 from vmt.apps.embedder import DEFAULT_MODEL, Embedder
 from vmt.apps.prompts import PLAIN_TEMPLATE, Labels, label_embeddings, read_labels, read_templates
-from vmt.base.errors import VmtError, require, some
+from vmt.base.errors import require, some
 from vmt.base.files import PathLike
 from vmt.data.formats.hints import Hints
 from vmt.data.formats.recognise import find_splits
@@ -65,17 +66,19 @@ class ZeroShotClassifier(Classifier):
         require(threshold is None or 0 < threshold < 1, f"the threshold must be between 0 and 1, not {threshold}")
         head.update_card(multi_label=multi_label or head.card.multi_label, threshold=threshold)
         super().__init__(head, mode, device)
+        self._sources = embedder.runner.folder, clip.source  # for an adapter, they differ
 
     def save(self, folder: PathLike) -> None:
         """Write a plain classifier's folder, which needs neither the text tower nor the labels again."""
+        is_source = Path(folder).expanduser().resolve() in self._sources
+        require(not is_source, f"{folder} holds the model that this classifier came from, which saving would overwrite")
         save(self.runner.model, folder)
 
 
 def two_tower_model(embedder: Embedder) -> CLIP:
     model = embedder.runner.model
-    if not isinstance(model, CLIP):
-        raise VmtError(f"{embedder.runner.name} has no text tower; use a model such as {DEFAULT_MODEL}")
-    return model
+    require(model.can("match"), f"{embedder.runner.name} has no text tower; use a model such as {DEFAULT_MODEL}")
+    return cast(CLIP, model)
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ import os
 import re
 import tempfile
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -77,7 +78,7 @@ def report_name(path: Path, ours: Ours) -> Path:
     """For a by-product of a long job, which should neither fail the job nor take a user's file."""
     name = free_name(path, ours)
     if name != path:
-        log.warning(f"{path} is not vmt's, so it stays; writing {name.name} beside it")
+        log.warning(f"{path} is not as vmt wrote it, so it stays; writing {name.name} beside it")
     return name
 
 
@@ -129,13 +130,23 @@ def write_json(path: Path, content: object, ours: Ours = never) -> None:
 
 
 def write_report(path: Path, content: bytes, ours: Ours = never) -> None:
-    """Under `report_name`. A file with this very content is known to be an earlier report."""
+    """Under `report_name`. An earlier report has this very content, or the checksum that was noted for it.
+
+    `ours` decides only where none was noted, as for the reports of release 0.3.0.
+    """
+    record = path.with_name(".vmt-reports.json")
+    noted: dict[str, int] = {}
+    with suppress(OSError, ValueError, TypeError):
+        noted.update(json.loads(record.read_bytes()))
 
     def known(old: Path) -> object:
-        return (old.stat().st_size == len(content) and old.read_bytes() == content) or ours(old)
+        if old.stat().st_size == len(content) and old.read_bytes() == content:
+            return True
+        return zlib.crc32(old.read_bytes()) == noted[old.name] if old.name in noted else ours(old)
 
-    with replacing(report_name(path, known), known) as partial:
+    with replacing(name := report_name(path, known), known) as partial:
         partial.write_bytes(content)
+    write_json(record, noted | {name.name: zlib.crc32(content)}, claimed)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,6 +1,7 @@
 """`vmt embed`."""
 
 import os
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,8 @@ from vmt.base.threads import chunks
 
 if TYPE_CHECKING:
     from vmt.infer.streams import Outcome
+
+_MARK = b"Written by vmt embed"  # the archive's comment, which NumPy ignores
 
 
 def embed(
@@ -86,7 +89,7 @@ def embed(
 
 
 def _write(out: Path, arrays: dict[str, Any], failed: list[str]) -> Path | None:
-    """Earlier vectors stay if a path that failed is one of theirs, or is mistyped and so may stand for many."""
+    """Earlier vectors stay if a path that failed is one of theirs, or is no file and so may stand for many."""
     import numpy as np
 
     if not len(arrays["vectors"]):
@@ -95,19 +98,27 @@ def _write(out: Path, arrays: dict[str, Any], failed: list[str]) -> Path | None:
     if failed and out.exists():
         with np.load(out) as earlier:
             had = set(map(os.path.abspath, earlier.get("paths", ())))
-        if any(os.path.abspath(path) in had or not os.path.exists(path) for path in failed):
+        if any(os.path.abspath(path) in had or not os.path.isfile(path) for path in failed):
             kept, out = out, free_name(out)
             log.warning(f"{kept} stays, as it may have vectors for the paths that failed; the new ones are in {out}")
     with replacing(out, _is_vectors) as partial:
         np.savez(partial, **arrays)
+        with zipfile.ZipFile(partial, "a") as archive:
+            archive.comment = _MARK
     return out
 
 
 def _is_vectors(path: Path) -> bool:
-    """Whether it has what this command writes and nothing else: fp32 rows of unit length, and perhaps their paths."""
+    """Whether it has the mark and no added array, or else is in every detail as release 0.3.0 wrote it."""
     import numpy as np
 
-    with np.load(path) as arrays:
-        vectors = arrays["vectors"]
-        names = arrays.files in (["vectors"], ["paths", "vectors"])
-    return names and vectors.dtype == np.float32 and np.allclose(np.linalg.norm(vectors[:1000], axis=1), 1, atol=0.02)
+    with zipfile.ZipFile(path) as archive, np.load(path) as arrays:
+        if archive.namelist() not in (["vectors.npy"], ["paths.npy", "vectors.npy"]):
+            return False
+        if archive.comment or any(each.compress_type for each in archive.infolist()):
+            return archive.comment == _MARK
+        vectors, paths = arrays["vectors"], arrays.get("paths")
+    named = paths is None or (paths.dtype.kind == "U" and paths.shape == vectors.shape[:1])
+    unit = np.allclose(np.linalg.norm(vectors[:1000], axis=1), 1, atol=0.02)
+    dense = (abs(vectors[:1000]) < 1).all()  # no model gives one-hot rows
+    return bool(named and vectors.dtype == np.float32 and vectors.ndim == 2 and unit and dense)

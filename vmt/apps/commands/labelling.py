@@ -75,7 +75,6 @@ def zero_shot(
         from vmt.hub.folder import check_folder
 
         check_folder(save)
-        require(not flags.model or save.resolve() != Path(flags.model).resolve(), f"--save would overwrite {save}")
     if len(labels) == 1 and "," in labels[0] and not Path(labels[0]).is_file():
         log.warning(f"{labels[0]!r} counts as one label; spaces, not commas, part several")
     from vmt.apps.embedder import DEFAULT_MODEL
