@@ -12,7 +12,7 @@ from vmt.base.hardware import pick_device
 from vmt.tasks.classification.objective import Classification
 from vmt.train.memory import saved_bytes
 from vmt.train.optimizers import make_optimizer
-from vmt.train.parallel import Parallel
+from vmt.train.parallel import DistributedTeam
 from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper
 
@@ -25,7 +25,7 @@ def say(line: str) -> None:
 def state(name: str, settings: Settings) -> None:
     objective = Classification(vmt.create("vit_s16"))
     optimizer = make_optimizer(objective.model, settings)
-    objective.team = Parallel(settings, objective.model.device)
+    objective.team = DistributedTeam(settings, objective.model.device)
     stepper = Stepper(objective, optimizer, settings, 10)
     stepper.take(random_batch(2, 224, objective.model.device))
     held = [*stepper.own.values(), *(value for each in optimizer.state.values() for value in each.values())]

@@ -54,7 +54,7 @@ def place(stock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
-    monkeypatch.setattr("vmt.train.consolidation._BATCHES", 2)
+    monkeypatch.setattr("vmt.train.ewc._BATCHES", 2)
     registries = [(each, dict(each)) for each in (KERNELS, POSITIONS, PRESETS, FAMILIES)]
     yield
     sys.modules.pop("mine", None)

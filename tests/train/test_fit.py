@@ -18,7 +18,7 @@ from vmt.data.splits import labelled_splits
 from vmt.tasks.classification.images import ClassifierSettings, classification_task, classifier_for
 from vmt.tasks.classification.objective import Classification
 from vmt.train.fit import fit
-from vmt.train.optimizers import make_optimizer, rate_share
+from vmt.train.optimizers import lr_factor, make_optimizer
 
 
 def flags(data, out, more=""):
@@ -168,7 +168,7 @@ def test_rates_by_layer_and_by_step():
         model.head.weight,
     ]
     assert [found[each] for each in asked] == [(0.125, 0), (0.125, 0.05), (0.25, 0.05), (0.5, 0.05), (1, 0), (1, 0.05)]
-    assert [rate_share(step, 110, 10) for step in (0, 9, 60, 110)] == pytest.approx([0.1, 1, 0.5, 0])
+    assert [lr_factor(step, 110, 10) for step in (0, 9, 60, 110)] == pytest.approx([0.1, 1, 0.5, 0])
 
 
 def test_a_rare_class_is_learned(tmp_path):

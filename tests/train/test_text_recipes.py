@@ -15,7 +15,7 @@ from vmt.data.text_samples import number_pairs, python_reference
 from vmt.data.word_vectors import start_from_vectors
 from vmt.infer.generation import Sampling
 from vmt.tasks.text.translation import read_corpus, translation_task
-from vmt.train.optimizers import rate_share
+from vmt.train.optimizers import lr_factor
 
 SMALL = "--workers 0 --set width=64 depth=2"
 
@@ -66,7 +66,7 @@ def test_batches_hold_a_number_of_tokens_and_the_papers_optimizer_is_offered(tra
     assert (config.optimizer, config.betas, config.eps) == ("adamw", (0.9, 0.98), 1e-9)
     for step in (1, 4000, 90_000):
         published = 512**-0.5 * min(step**-0.5, step * 4000**-1.5)
-        assert config.lr * rate_share(step - 1, 10**5, config.warmup, config.schedule) == pytest.approx(published)
+        assert config.lr * lr_factor(step - 1, 10**5, config.warmup, config.schedule) == pytest.approx(published)
     _, data = translation_task(corpus, config)
     batches = list(data.training(0, 0, data.steps_per_epoch, 0))
     assert max(max(batch["source"].numel(), batch["target"].numel()) for batch in batches) <= 300

@@ -20,9 +20,9 @@ from vmt.data.batches import Batch, Data, Draw
 from vmt.hub.loading import load
 from vmt.hub.saving import save
 from vmt.models.base import Model
-from vmt.train.consolidation import write_importance
 from vmt.train.curves import plot_curves
-from vmt.train.memory import check_room, parts_needed
+from vmt.train.ewc import write_importance
+from vmt.train.memory import check_room, micro_batches_needed
 from vmt.train.objective import Metrics, Objective
 from vmt.train.run import Run, open_run
 from vmt.train.settings import Settings
@@ -42,9 +42,9 @@ def fit(objective: Objective, data: Data, optimizer: torch.optim.Optimizer, conf
     """
     reuse_freed_memory()
     if world.size() > 1:
-        from vmt.train.parallel import Parallel
+        from vmt.train.parallel import DistributedTeam
 
-        objective.team = Parallel(config, objective.model.device)
+        objective.team = DistributedTeam(config, objective.model.device)
     with open_run(config, data) as run:
         objective.team.anyone(False)  # none reads the folder before the first has claimed it
         return _Loop(objective, data, optimizer, config, run).train()
@@ -61,9 +61,9 @@ class _Loop:
         check_room(self.model, training=self.device.type == "cpu" and not self.team.sharded)
         sample = self._to_device(data.train.load(Draw(data.typical_batch[:2]))[0])
         rows = math.ceil(len(data.typical_batch) / self.team.share[1])
-        parts = config.accumulate or parts_needed(objective, sample, rows, config.checkpointing)
+        parts = config.accumulate or micro_batches_needed(objective, sample, rows, config.checkpointing)
         self.stepper = Stepper(objective, optimizer, config, self.steps, sample)
-        self.stepper.parts = max(self.team.collect([parts]))
+        self.stepper.micro_batches = max(self.team.collect([parts]))
         self.workers = default_workers(self.device) if config.workers is None else config.workers
         self.best: dict[str, float] = {}
         self.unlogged: list[Metrics] = []
@@ -157,7 +157,7 @@ class _Loop:
 
     @contextmanager
     def _validating(self, model: Model) -> Iterator[Iterator[Batch]]:
-        rows = math.ceil(self.config.batch_size / self.stepper.parts / self.team.share[1])
+        rows = math.ceil(self.config.batch_size / self.stepper.micro_batches / self.team.share[1])
         shared = self.objective.collects and self.objective.team is self.team
         share = (world.rank(), world.size()) if shared else (0, 1)
         with torch.no_grad(), model.autocast():
@@ -165,7 +165,7 @@ class _Loop:
 
     def _evaluate(self) -> None:
         step = self.stepper.step
-        averaged = self.stepper.average and step > self.steps / 2  # it lags, so earlier it cannot win
+        averaged = self.stepper.ema and step > self.steps / 2  # it lags, so earlier it cannot win
         for prefix in ("val_", "averaged_") if averaged else ("val_",):
             model = self.objective.as_delivered(self.stepper.whole_model(averaged=prefix == "averaged_"))
             with self._validating(model) as batches:

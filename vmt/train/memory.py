@@ -41,7 +41,7 @@ def saved_bytes(objective: Objective, batch: Batch) -> int:
     return total
 
 
-def parts_needed(objective: Objective, sample: Batch, batch_size: int, checkpointing: bool = False) -> int:
+def micro_batches_needed(objective: Objective, sample: Batch, batch_size: int, checkpointing: bool = False) -> int:
     """The fewest equal parts of a batch whose activations fit, judged from a few of its samples."""
     if not sample or rows_of(sample) < 2:
         return 1

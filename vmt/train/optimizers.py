@@ -56,7 +56,7 @@ def _layers_below_top(model: Model) -> dict[nn.Parameter, int]:
     return depths
 
 
-def rate_share(step: int, steps: int, warmup: float, schedule: str = "cosine") -> float:
+def lr_factor(step: int, steps: int, warmup: float, schedule: str = "cosine") -> float:
     """The share of the peak rate at `step`: a linear rise, then a fall."""
     rising = round(warmup if warmup >= 1 else warmup * steps)
     if step < rising:

@@ -34,7 +34,7 @@ class _Root(nn.Module):
         return function()
 
 
-class Parallel(Team):
+class DistributedTeam(Team):
     def __init__(self, settings: Settings, device: torch.device) -> None:
         require(device.type != "mps", "several processes need CUDA or --device cpu")
         world.join(cuda=device.type == "cuda")
@@ -60,15 +60,15 @@ class Parallel(Team):
         counts = torch.zeros(self.share[1], dtype=torch.long)
         counts[self.share[0]] = rows_of(batch) if batch else 0
         self.counts, self.idle = self.total(counts).tolist(), not batch
-        self.parts = min([parts, *filter(None, self.counts)])
+        self.micro_batches = min([parts, *filter(None, self.counts)])
         self.stand_in = batch or self.stand_in
         if batch or not any(self.counts):
             return batch
         require(self.stand_in, "the first training samples cannot be read")
-        return repeated(self.stand_in, self.parts)
+        return repeated(self.stand_in, self.micro_batches)
 
     def split(self, batch: Batch, rows: int) -> list[Batch]:
-        columns = (tensor.tensor_split(self.parts) for tensor in batch.values())
+        columns = (tensor.tensor_split(self.micro_batches) for tensor in batch.values())
         return [dict(zip(batch, part, strict=True)) for part in zip(*columns, strict=True)]
 
     def run(self, function: Callable[[], T], last: bool = True) -> T:

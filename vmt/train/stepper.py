@@ -13,10 +13,10 @@ from vmt.data.batches import Batch, derive_seed, rows_of
 from vmt.models.base import Model
 from vmt.passes.checkpointing import checkpoint_blocks
 from vmt.passes.compiling import compile_blocks
-from vmt.train.consolidation import anchors_for
+from vmt.train.ewc import anchors_for
 from vmt.train.muon import Muon
 from vmt.train.objective import Metrics, Objective
-from vmt.train.optimizers import rate_share
+from vmt.train.optimizers import lr_factor
 from vmt.train.settings import Settings
 
 _STEPS_WORTH_COMPILING = 2000
@@ -38,7 +38,7 @@ class Stepper:
     ) -> None:
         self.objective, self.optimizer, self.settings, self.steps = objective, optimizer, settings, steps
         self.model, self.team = objective.model, objective.team
-        self.step, self.parts = 0, 1
+        self.step, self.micro_batches = 0, 1
         self.scaler = torch.amp.GradScaler(self.model.device.type, enabled=self.model.precision == torch.float16)
         self.skipped_in_a_row = torch.zeros((), device=self.model.device)
         self._peaks = [group["lr"] for group in optimizer.param_groups]
@@ -54,7 +54,7 @@ class Stepper:
             group["params"] = [self.own[names[weight]] for weight in group["params"]]
         if isinstance(optimizer, Muon):
             optimizer.team, optimizer.weights = self.team, {self.own[name]: self.weights[name] for name in self.own}
-        self.average = {name: self.own[name].clone() for name in self._trained} if settings.average else {}
+        self.ema = {name: self.own[name].clone() for name in self._trained} if settings.average else {}
         self._anchors = {
             name: [self.team.part(each, self.weights[name]) for each in pair] for name, pair in anchors.items()
         }
@@ -67,17 +67,17 @@ class Stepper:
             compile_blocks(self.model, graphs=self.settings.compile == "graphs")
 
     def take(self, batch: Batch) -> Metrics:
-        share = rate_share(self.step, self.steps, self.settings.warmup, self.settings.schedule)
+        share = lr_factor(self.step, self.steps, self.settings.warmup, self.settings.schedule)
         for group, peak in zip(self.optimizer.param_groups, self._peaks, strict=True):
             group["lr"] = peak * share
         # Each step's draws come from its number, so there is no generator's state to save.
         seed_device(self.model.device, derive_seed(self.settings.seed, self.step, self.team.share[0]))
         self.step += 1
-        if not (batch := self.team.begin(batch, self.parts)):
+        if not (batch := self.team.begin(batch, self.micro_batches)):
             return {}
         if self.settings.compile == "graphs":
             torch.compiler.cudagraph_mark_step_begin()
-        metrics = self.objective.backward(batch, math.ceil(rows_of(batch) / self.parts), self.scaler.scale)
+        metrics = self.objective.backward(batch, math.ceil(rows_of(batch) / self.micro_batches), self.scaler.scale)
         norm = self._prepare_gradients()
         skip = ~(norm + metrics["loss"]).isfinite()
         if getattr(self.optimizer, "_step_supports_amp_scaling", False):
@@ -88,10 +88,10 @@ class Stepper:
         self.scaler.update()
         self.optimizer.zero_grad()
         self.skipped_in_a_row = (self.skipped_in_a_row + 1) * skip
-        if self.average:
+        if self.ema:
             # Early on, a long memory would hold mostly the starting weights.
             decay = min(self.settings.average, self.step / (self.step + 9))
-            torch._foreach_lerp_(list(self.average.values()), [self.own[name] for name in self.average], 1 - decay)
+            torch._foreach_lerp_(list(self.ema.values()), [self.own[name] for name in self.ema], 1 - decay)
         return metrics | {"grad_norm": norm, "skipped": skip.float()}
 
     def _prepare_gradients(self) -> Tensor:
@@ -116,11 +116,11 @@ class Stepper:
 
     @property
     def lr(self) -> float:
-        return self.settings.lr * rate_share(self.step - 1, self.steps, self.settings.warmup, self.settings.schedule)
+        return self.settings.lr * lr_factor(self.step - 1, self.steps, self.settings.warmup, self.settings.schedule)
 
     def whole_model(self, averaged: bool = False) -> Model:
         """An ordinary model, on every process. Where weights are not sharded, it shares them."""
-        values = self.own | (self.average if averaged else {})
+        values = self.own | (self.ema if averaged else {})
         model = _with_weights(self._shell, lambda name, _: self.team.whole(values[name], self.weights[name]))
         for stale, current in zip(model.buffers(), self.model.buffers(), strict=True):
             stale.data = current
@@ -130,7 +130,7 @@ class Stepper:
         held = {
             "model": self.own | dict(self.model.named_buffers()),
             "optimizer": self.optimizer.state_dict(),
-            "average": self.average,
+            "average": self.ema,
         }
         counts = {"step": self.step, "skipped_in_a_row": self.skipped_in_a_row, "scaler": self.scaler.state_dict()}
         return counts | self._laid_out(held, self.team.spread)
@@ -143,7 +143,7 @@ class Stepper:
             self.scaler.load_state_dict(state["scaler"])
         held = self._laid_out(state, self.team.part)
         self.optimizer.load_state_dict(held["optimizer"])
-        for part, tensors in (("model", self.own | dict(self.model.named_buffers())), ("average", self.average)):
+        for part, tensors in (("model", self.own | dict(self.model.named_buffers())), ("average", self.ema)):
             for name in tensors.keys() & held[part].keys():
                 tensors[name].copy_(held[part][name])
 

@@ -31,11 +31,11 @@ def write_importance(objective: Objective, best: Model, source: Source, settings
     for batch in track(filter(None, batches), "weighing", "batches", _BATCHES):
         with objective.model.autocast():
             loss = objective.loss({name: tensor.to(best.device) for name, tensor in batch.items()})["loss"]
-        slopes = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
+        gradients = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
         # Each batch counts alike, or a model that fits its data would be judged by its one or two mistakes.
-        scale = torch.nn.utils.get_total_norm(slopes).clamp(min=1e-20)
-        for square, slope in zip(squares.values(), slopes, strict=True):
-            square += (slope / scale).nan_to_num().square()
+        scale = torch.nn.utils.get_total_norm(gradients).clamp(min=1e-20)
+        for square, gradient in zip(squares.values(), gradients, strict=True):
+            square += (gradient / scale).nan_to_num().square()
     mean = sum(each.sum() for each in squares.values()) / sum(each.numel() for each in squares.values())
     earlier = _importance(objective.model, settings)
     found = {name: square / (mean + 1e-30) + earlier.get(name, 0) for name, square in squares.items()}
