@@ -53,9 +53,9 @@ def test_batches_and_the_cache_change_nothing(beams):
     prompts, pixels = [[2, 5, 2], [7, 2, 8, 8, 2, 3], [2, 2], [4, 2, 2]], torch.randn(4, 2, 3, 32, 32)
     seen = model.look(pixels.flatten(0, 1)[:, None]).unflatten(0, (4, 2))
     rules = Generation((2,), max_tokens=7, beams=beams)
-    written = generate(vmt.optimize(model, "exact"), prompts, rules, seen=seen)
+    written = generate(vmt.optimize(model, "exact"), prompts, rules, extras={"seen": seen})
     for row, (prompt, ids) in enumerate(zip(prompts, written, strict=True)):
-        assert generate(model, [prompt], rules, seen=seen[row, None]) == [ids]
+        assert generate(model, [prompt], rules, extras={"seen": seen[row, None]}) == [ids]
         logits = model(torch.tensor([prompt + ids]), pixels[row, None])[0, len(prompt) - 1 : -1]
         assert beams > 1 or logits.argmax(1).tolist() == ids
 

@@ -73,7 +73,7 @@ def test_cached_equals_uncached(positions, dtype):
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype != torch.float32):
         for part in x.split([3, 1, 4, 1], 1):  # several new tokens after cached ones: the alignment matters
             steps.append(model(part, ctx.but(cache=cache)))
-            cache.length += part.shape[1]
+            cache.advance(part.shape[1])
     assert gap(torch.cat(steps, 1), model(x, ctx)) < (1e-5 if dtype == torch.float32 else 3e-2)
 
 

@@ -76,7 +76,7 @@ def test_a_decoder_ignores_the_future_and_padding_and_its_cache_is_exact(kernel)
     cache, parts = Cache(300), []
     for part in ids.split([150, 1, 1, 147, 1], 1):
         parts.append(model.decode(part, Context(causal=True, cache=cache)))
-        cache.length += part.shape[1]
+        cache.advance(part.shape[1])
     assert gap(model.tokens.logits(torch.cat(parts, 1)), whole) < 1e-4
 
 

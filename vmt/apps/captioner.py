@@ -33,7 +33,7 @@ class Caption:
 class Captioner:
     def __init__(self, model: PathLike | Model, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
-        sees = isinstance(self.runner.model, Flamingo)
+        sees = self.runner.model.can("caption")
         require(sees, f"{self.runner.name} does not write about pictures; `vmt train captioning` makes one that does")
 
     @property
@@ -82,6 +82,6 @@ class Captioner:
             return []
         given = {name: value for name, value in (("beams", beams), ("max_tokens", max_tokens)) if value is not None}
         rules = replace(self.model.card.generation or Generation(), **given)  # type: ignore[arg-type]
-        seen = torch.stack([each for each, _ in jobs]).to(self.runner.device)
-        written = write_all(self.model, [prompt_ids(self.model, texts) for _, texts in jobs], rules, seen=seen)
+        extras = {"seen": torch.stack([each for each, _ in jobs])}
+        written = write_all(self.model, [prompt_ids(self.model, texts) for _, texts in jobs], rules, extras=extras)
         return [self.model.processor.require_tokenizer().decode(ids).strip() for ids in written]

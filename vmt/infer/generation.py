@@ -1,21 +1,20 @@
 """Generating token ids, written once for every decoder: greedy, sampled, and by beam search."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.base.card import Generation
 from vmt.base.errors import NOT_NUMBERS, require
 from vmt.models.text import Writer
-from vmt.nn.cache import Cache
-from vmt.ops.positions import positions_of
 from vmt.ops.selection import best_of
 
 Ids = Sequence[int]
+Extras = Mapping[str, Tensor] | None
+"""Further inputs for the model's `prefill`, with a row for each prompt."""
 
 
 @dataclass(frozen=True)
@@ -43,22 +42,22 @@ class Sampling:
 
 
 class _Decoding:
-    """The rows that are being written, and their cache."""
+    """The rows that are being written, and the model's state."""
 
-    def __init__(
-        self, model: Writer, prompts: Sequence[Ids], rules: Generation, copies: int, seen: Tensor | None
-    ) -> None:
+    def __init__(self, model: Writer, prompts: Sequence[Ids], rules: Generation, copies: int, extras: Extras) -> None:
         assert rules.max_tokens
         self.model, self.rules, self.limit = model, rules, rules.max_tokens
         longest = max(map(len, prompts))
-        ids = torch.tensor([[model.config.pad_id] * (longest - len(each)) + list(each) for each in prompts])
-        real = torch.arange(longest) >= torch.tensor([longest - len(each) for each in prompts])[:, None]
-        self.ids, self.ctx = model.begin(ids.to(model.device), real.to(model.device), copies)
-        if seen is not None:
-            self.ctx = model.with_pictures(self.ids, self.ctx, seen.repeat_interleave(copies, 0))
-        self.start, self.cache = self.ids.shape[1], Cache(self.ids.shape[1] + self.limit)
+        pads = [longest - len(each) for each in prompts]
+        inputs = {"ids": torch.tensor([[model.config.pad_id] * (longest - len(each)) + list(each) for each in prompts])}
+        if any(pads):
+            inputs["real"] = torch.arange(longest) >= torch.tensor(pads)[:, None]
+        inputs = {name: each.to(model.device) for name, each in {**inputs, **(extras or {})}.items()}
+        self.state = model.prefill(inputs, self.limit - 1, copies)  # the last token is never read
+        self.ids, self.start = self.state.start, self.state.start.shape[1]
+        if self.state.ctx.real is not None:  # padding is no part of the text
+            self.ids = self.ids.masked_fill(~self.state.ctx.real[:, : self.start], -1)
         self.ends = torch.tensor(rules.end_ids, dtype=torch.long, device=model.device)
-        self.real = None if self.ctx.real is None else F.pad(self.ctx.real, (0, self.limit), value=True)
 
     @property
     def written(self) -> int:
@@ -66,22 +65,15 @@ class _Decoding:
 
     def logits(self) -> Tensor:
         """(rows, vocabulary) for the next token."""
-        done, length = self.cache.length, self.ids.shape[1]
-        ctx = self.ctx.but(cache=self.cache, keep=self.ids.new_full((1, 1), length - 1) if length - done > 1 else None)
-        if self.real is not None:
-            ctx = ctx.but(real=self.real[:, :length], positions=positions_of(self.real[:, :length])[:, done:])
-        hidden = self.model.decode(self.ids[:, done:], ctx)
-        self.cache.length = length
-        logits = self.model.tokens.logits(hidden[:, -1]).float()
-        sound = (logits.amax() + hidden[:, -1].sum()).isfinite()  # int8 would turn a NaN into some number
-        require(sound, NOT_NUMBERS)
+        if self.written:
+            self.model.step(self.state, self.ids[:, -1])
+        logits = self.model.tokens.logits(self.state.hidden).float()
+        require((logits.amax() + self.state.hidden.sum()).isfinite(), NOT_NUMBERS)  # int8 would hide a NaN
         return logits
 
     def constrain(self, scores: Tensor) -> Tensor:
         """Apply what the checkpoint asks for."""
         rules, ids = self.rules, self.ids
-        if self.real is not None and (rules.repetition_penalty != 1 or rules.no_repeat):
-            ids = ids.masked_fill(~self.real[:, : ids.shape[1]], -1)  # padding is no part of the text
         if rules.repetition_penalty != 1:
             penalized = torch.where(scores < 0, scores * rules.repetition_penalty, scores / rules.repetition_penalty)
             scores = torch.where(_marked(ids, scores), penalized, scores)
@@ -97,20 +89,12 @@ class _Decoding:
                 scores[:, forced] = 0
         return scores
 
-    def append(self, tokens: Tensor, parents: Tensor | None = None) -> None:
-        if parents is not None:
-            self.ids = self.ids[parents]
-            self.cache.reorder(parents)
+    def append(self, tokens: Tensor) -> None:
         self.ids = torch.cat((self.ids, tokens[:, None]), 1)
 
-    def keep_rows(self, rows: Tensor) -> None:
-        """Go on with these rows only."""
-        self.ids, self.real = self.ids[rows], None if self.real is None else self.real[rows]
-        self.cache.keep_rows(rows)
-        if self.ctx.memory:
-            memory, about = self.ctx.memory
-            real, visible = (None if each is None else each[rows] for each in (about.real, about.visible))
-            self.ctx = self.ctx.but(memory=(memory[rows], about.but(real=real, visible=visible)))
+    def select(self, rows: Tensor) -> None:
+        self.ids = self.ids[rows]
+        self.state.select(rows)
 
 
 def _marked(ids: Tensor, like: Tensor) -> Tensor:
@@ -129,13 +113,13 @@ def steps(
     rules: Generation,
     sampling: Sampling | None = None,
     seeds: Sequence[int] = (),
-    seen: Tensor | None = None,
+    extras: Extras = None,
 ) -> Iterator[list[tuple[int, int]]]:
     """Greedy or sampled decoding: for each step, (prompt's index, token) of those still going.
 
     Each prompt draws from its own seed, so its batch mates do not change its text.
     """
-    decoding = _Decoding(model, prompts, rules, 1, seen)
+    decoding = _Decoding(model, prompts, rules, 1, extras)
     rows, going = list(range(len(prompts))), set(range(len(prompts)))
     draws = [torch.Generator().manual_seed(seed) for seed in seeds]
     while going and decoding.written < decoding.limit:
@@ -150,17 +134,15 @@ def steps(
         yield new
         going -= {row for row, token in new if token in rules.end_ids}
         if going and _worth_shrinking(len(going), len(rows)):
-            decoding.keep_rows(tokens.new_tensor([at for at, row in enumerate(rows) if row in going]))
+            decoding.select(tokens.new_tensor([at for at, row in enumerate(rows) if row in going]))
             rows = sorted(going)
 
 
 @torch.inference_mode()
-def beam_search(
-    model: Writer, prompts: Sequence[Ids], rules: Generation, seen: Tensor | None = None
-) -> list[list[int]]:
+def beam_search(model: Writer, prompts: Sequence[Ids], rules: Generation, extras: Extras = None) -> list[list[int]]:
     """For each prompt, the text whose log-probability over `length ** length_penalty` is the highest found."""
     beams = rules.beams
-    decoding = _Decoding(model, prompts, rules, beams, seen)
+    decoding = _Decoding(model, prompts, rules, beams, extras)
     totals = torch.full((len(prompts), beams), -1e9, device=model.device)
     totals[:, 0] = 0  # the beams start alike, so only one may branch
     finished: list[list[tuple[float, list[int]]]] = [[] for _ in prompts]
@@ -184,11 +166,12 @@ def beam_search(
             full = len(finished[row]) == beams
             if length == decoding.limit or (full and (rules.early_stopping or hope <= finished[row][-1][0])):
                 going.discard(row)
-        decoding.append(tokens.gather(1, ranks).flatten(), parents.gather(1, ranks).flatten())
+        tokens, parents = tokens.gather(1, ranks), parents.gather(1, ranks)
         if going and _worth_shrinking(len(going), len(rows)):
             kept = flat.new_tensor([at for at, row in enumerate(rows) if row in going])
-            decoding.keep_rows((kept[:, None] * beams + torch.arange(beams, device=kept.device)).flatten())
-            rows, totals = sorted(going), totals[kept]
+            rows, totals, tokens, parents = sorted(going), totals[kept], tokens[kept], parents[kept]
+        decoding.select(parents.flatten())
+        decoding.append(tokens.flatten())
     return [each[0][1] if each else [] for each in finished]
 
 
@@ -198,13 +181,13 @@ def generate(
     rules: Generation,
     sampling: Sampling | None = None,
     seeds: Sequence[int] = (),
-    seen: Tensor | None = None,
+    extras: Extras = None,
 ) -> list[list[int]]:
-    """The new tokens for each prompt, with the end token if one was reached. `seen` is each one's pictures."""
+    """The new tokens for each prompt, with the end token if one was reached."""
     if rules.beams > 1 and not sampling:
-        return beam_search(model, prompts, rules, seen)
+        return beam_search(model, prompts, rules, extras)
     written: list[list[int]] = [[] for _ in prompts]
-    for step in steps(model, prompts, rules, sampling, seeds, seen):
+    for step in steps(model, prompts, rules, sampling, seeds, extras):
         for row, token in step:
             written[row].append(token)
     return written

@@ -4,15 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from torch import Tensor
-
 from vmt.base.card import Generation
 from vmt.base.console import track
 from vmt.base.errors import require
 from vmt.data.batches import derive_seed
 from vmt.data.text import too_long
-from vmt.infer.generation import Ids, Sampling, generate
-from vmt.models.decoder import Decoder
+from vmt.infer.generation import Extras, Ids, Sampling, generate
 from vmt.models.text import Writer
 
 _CONTINUATION = 64
@@ -21,11 +18,10 @@ _CACHE_BYTES, _MOST_ROWS = 1 << 30, 256
 
 def rules_for(model: Writer, prompt: Ids, rules: Generation) -> Generation:
     """`rules` with a limit that fits. By default it is 64 to continue a text, and ample to rewrite one."""
-    room = model.room(len(prompt))
-    most = model.config.length - isinstance(model, Decoder)
+    most = model.config.length - model.can("continue_text")
     require(len(prompt) <= most, too_long(len(prompt), most))
-    usual = _CONTINUATION if isinstance(model, Decoder) else 128 * (1 + len(prompt) // 48)
-    return replace(rules, max_tokens=min(rules.max_tokens or usual, room))
+    usual = _CONTINUATION if model.can("continue_text") else 128 * (1 + len(prompt) // 48)
+    return replace(rules, max_tokens=min(rules.max_tokens or usual, model.room(len(prompt))))
 
 
 def write_all(
@@ -34,16 +30,15 @@ def write_all(
     rules: Generation,
     sampling: Sampling | None = None,
     seed: int = 0,
-    seen: Tensor | None = None,
+    extras: Extras = None,
 ) -> list[list[int]]:
     """The new tokens for each prompt. Prompts of like length share a batch."""
     written: list[list[int]] = [[] for _ in prompts]
     batches = list(_batches(model, prompts, rules))
     for fitted, rows in track(batches, "writing", "batches") if len(batches) > 1 else batches:
         seeds = [derive_seed(seed, row) for row in rows] if sampling else []
-        found = generate(
-            model, [prompts[row] for row in rows], fitted, sampling, seeds, None if seen is None else seen[rows]
-        )
+        own = {name: each[rows] for name, each in (extras or {}).items()}
+        found = generate(model, [prompts[row] for row in rows], fitted, sampling, seeds, own)
         for row, ids in zip(rows, found, strict=True):
             written[row] = ids
     return written

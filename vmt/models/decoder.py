@@ -9,7 +9,6 @@ from vmt.base.errors import require
 from vmt.models.text import TextConfig, Writer
 from vmt.nn.context import Context
 from vmt.nn.layers import initialize
-from vmt.ops.positions import positions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,15 +40,7 @@ class Decoder(Writer):
 
     def forward(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
         """(batch, tokens, vocabulary): logits of each next token. Padding on the right needs no `real`."""
-        ctx = Context(causal=True, real=real, positions=None if real is None else positions_of(real))
-        return self.tokens.logits(self.decode(ids, ctx))
+        return self.tokens.logits(self.decode(ids, Context(causal=True, real=real)))
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
         return self.stack(self.embed(ids), ctx)
-
-    def begin(self, ids: Tensor, real: Tensor, copies: int) -> tuple[Tensor, Context]:
-        padding = None if real.all() else real.repeat_interleave(copies, 0)
-        return ids.repeat_interleave(copies, 0), Context(causal=True, real=padding)
-
-    def room(self, prompt_length: int) -> int:
-        return self.config.length - prompt_length

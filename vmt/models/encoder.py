@@ -11,7 +11,6 @@ from vmt.models.text import TextConfig, TextModel
 from vmt.nn.context import Context
 from vmt.nn.feed_forward import ACTIVATIONS
 from vmt.nn.layers import initialize
-from vmt.ops.positions import positions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +69,7 @@ class Encoder(TextModel):
 
     def hidden(self, ids: Tensor, real: Tensor | None = None, keep: Tensor | None = None) -> Tensor:
         real = ids != self.config.pad_id if real is None else real
-        return self.stack(self.embed(ids), Context(real=real, positions=positions_of(real), keep=keep))
+        return self.stack(self.embed(ids), Context(real=real, keep=keep))
 
     def features(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
         """(batch, width): what the classifier sees."""

@@ -1,5 +1,6 @@
 """The encoder-decoder: the original Transformer, T5 and BART."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -7,7 +8,6 @@ from torch import Tensor
 from vmt.models.text import TextConfig, Writer
 from vmt.nn.context import Context
 from vmt.nn.layers import initialize
-from vmt.ops.positions import positions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,18 +54,13 @@ class EncoderDecoder(Writer):
     def encode(self, source: Tensor, real: Tensor | None = None) -> Context:
         """The decoder's context. By default, `real` is wherever `source` is not padding."""
         real = source != self.config.pad_id if real is None else real
-        memory = self.encoder(self.embed(source), Context(real=real, positions=positions_of(real)))
-        return Context(causal=True, memory=(memory, Context(real=real)))
+        about = Context(real=real)
+        return Context(causal=True, memory=(self.encoder(self.embed(source), about), about))
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
         return self.decoder(self.embed(ids), ctx)
 
-    def begin(self, ids: Tensor, real: Tensor, copies: int) -> tuple[Tensor, Context]:
-        ctx = self.encode(ids, real)
-        assert ctx.memory
-        about = Context(real=None if real.all() else real.repeat_interleave(copies, 0))
-        memory = ctx.memory[0].repeat_interleave(copies, 0)
-        return ids.new_full((len(memory), 1), self.config.start_id), ctx.but(memory=(memory, about))
-
-    def room(self, prompt_length: int) -> int:
-        return self.config.length
+    def begin(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Context]:
+        ids, about = inputs["ids"], Context(real=inputs.get("real"))
+        memory = self.encoder(self.embed(ids), about), about
+        return ids.new_full((len(ids), 1), self.config.start_id), Context(causal=True, memory=memory)

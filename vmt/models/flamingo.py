@@ -1,5 +1,6 @@
 """A language model that sees (Alayrac et al. 2022): gated cross-attention to resampled pictures."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -14,7 +15,6 @@ from vmt.nn.context import Context
 from vmt.nn.layers import Layers, initialize
 from vmt.nn.pooling import Resampler
 from vmt.nn.stack import Block, Residual, TanhGate
-from vmt.ops.positions import positions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,8 +118,7 @@ class Flamingo(Decoder):
             while pixels.ndim < 6:
                 pixels = pixels.unsqueeze(-4)
             seen = self.look(pixels.flatten(0, 1)).unflatten(0, pixels.shape[:2])
-        ctx = self.context(ids, seen, real)
-        return self.tokens.logits(self.decode(ids, ctx.but(positions=None if real is None else positions_of(real))))
+        return self.tokens.logits(self.decode(ids, self.context(ids, seen, real)))
 
     def context(self, ids: Tensor, seen: Tensor | None, real: Tensor | None = None) -> Context:
         """Lets each token see the latest picture so far, of `seen` (batch, pictures, latents, width)."""
@@ -131,12 +130,9 @@ class Flamingo(Decoder):
         visible = latest.clamp(max=0 if seen is None else seen.shape[1])[:, None, :, None] == owners
         return Context(causal=True, real=real, memory=(memory, Context(visible=visible)))
 
-    def with_pictures(self, ids: Tensor, ctx: Context, seen: Tensor) -> Context:
-        return self.context(ids, seen, ctx.real)
+    def begin(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Context]:
+        """`seen` is what `look` gave for each prompt's pictures."""
+        return inputs["ids"], self.context(inputs["ids"], inputs.get("seen"), inputs.get("real"))
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
-        if ctx.memory is None:
-            ctx = ctx.but(memory=self.context(ids, None).memory)
-        elif ctx.cache and ctx.cache.length and (visible := ctx.memory[1].visible) is not None:
-            ctx = ctx.but(memory=(ctx.memory[0], Context(visible=visible[:, :, -1:])))  # as the prompt's end saw
-        return super().decode(ids, ctx)
+        return super().decode(ids, ctx if ctx.memory else ctx.but(memory=self.context(ids, None).memory))

@@ -1,11 +1,16 @@
 """What the families that read and write text share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from vmt.base.errors import VmtError, require
+from vmt.base.errors import require
 from vmt.models.base import Config, Model
+from vmt.nn.cache import Cache
 from vmt.nn.context import Context
 from vmt.nn.layers import Layers
 from vmt.nn.vocabulary import Readout, Vocabulary
@@ -43,19 +48,34 @@ class TextModel(Model):
         return self.tokens(ids)
 
 
+@dataclass
+class DecodingState:
+    """What `prefill` gives and `step` advances."""
+
+    start: Tensor
+    """(rows, tokens): the ids that the decoder started from."""
+    hidden: Tensor
+    """(rows, width): what the LM head predicts the next token from."""
+    ctx: Context
+    """Its padding mask, if any, spans the cache's whole capacity."""
+    cache: Cache
+
+    def select(self, rows: Tensor) -> None:
+        """Let row `i` continue from row `rows[i]`: another beam of its prompt or, if the batch shrinks, any row."""
+        if len(rows) < len(self.start):
+            self.start, self.ctx = self.start[rows], self.ctx.select(rows)
+        self.hidden = self.hidden[rows]
+        self.cache.select(rows)
+
+
 class Writer(TextModel):
     """A model that can generate. The search itself is written once, in `vmt.infer.generation`."""
 
-    def begin(self, ids: Tensor, real: Tensor, copies: int) -> tuple[Tensor, Context]:
-        """From left-padded inputs: the tokens that the decoder starts from, and its context.
+    abilities: ClassVar[tuple[str, ...]] = ("generate",)
 
-        Each input is repeated `copies` times.
-        """
-        raise NotImplementedError
-
-    def with_pictures(self, ids: Tensor, ctx: Context, seen: Tensor) -> Context:
-        """What `begin` gave, once each row has seen (pictures, latents, width)."""
-        raise VmtError(f"a {self.config.family} model does not take pictures")
+    def begin(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Context]:
+        """The tokens that the decoder starts from, and its context. By default, it continues the prompt."""
+        return inputs["ids"], Context(causal=True, real=inputs.get("real"))
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
         """(batch, tokens) to (batch, tokens, width)."""
@@ -63,4 +83,30 @@ class Writer(TextModel):
 
     def room(self, prompt_length: int) -> int:
         """The most tokens that can be written for a prompt."""
-        raise NotImplementedError
+        return self.config.length - prompt_length * self.can("continue_text")
+
+    def prefill(self, inputs: Mapping[str, Tensor], steps: int, copies: int = 1, static: bool = False) -> DecodingState:
+        """Read the prompts, each as `copies` rows, and leave room for `steps` more tokens. See `Cache` for `static`.
+
+        `inputs` holds `ids`, their `real` if some are padded on the left, and whatever else `begin` reads.
+        """
+        ids, ctx = self.begin(inputs)
+        if copies > 1:
+            rows = torch.arange(len(ids), device=ids.device).repeat_interleave(copies)
+            ids, ctx = ids[rows], ctx.select(rows)
+        count, cache = ids.shape[1], Cache(ids.shape[1] + steps, ids.device, static)
+        hidden = self.decode(ids, ctx.but(cache=cache, keep=ids.new_full((1, 1), count - 1) if count > 1 else None))
+        cache.advance(count)
+        if (mask := ctx.real) is not None or static:
+            ctx = ctx.but(real=F.pad(torch.ones_like(ids).bool() if mask is None else mask, (0, steps)))
+        if ctx.memory and (visible := ctx.memory[1].visible) is not None:  # new tokens see what the last one saw
+            ctx = ctx.but(memory=(ctx.memory[0], ctx.memory[1].but(visible=visible[:, :, -1:])))
+        return DecodingState(ids, hidden[:, -1], ctx.but(cache=cache), cache)
+
+    def step(self, state: DecodingState, tokens: Tensor) -> None:
+        """Read one more token, (rows), in each row."""
+        ctx, cache = state.ctx, state.cache
+        if ctx.real is not None:
+            ctx = ctx.but(real=ctx.real.index_fill_(1, cache.position, True)[:, : cache.keys(1)])
+        state.hidden = self.decode(tokens[:, None], ctx)[:, -1]
+        cache.advance(1)

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from vmt.nn.cache import CrossKVCache, KVCache
 from vmt.nn.context import Context
 from vmt.nn.kernels import Kernel
 
@@ -44,8 +45,8 @@ class FromSelf(Projections):
         query, key, value = self.project(x, ctx)
         if ctx.rotate:
             query, key = ctx.rotate(query), ctx.rotate(key)
-        if ctx.cache:
-            key, value = ctx.cache.extend(self, key, value)
+        if cache := ctx.cache:
+            key, value = cache.state(self, lambda: KVCache(key, cache)).extend(key, value, cache)
         return (query, key, value), ctx
 
 
@@ -56,7 +57,7 @@ class FromMemory(Projections):
         assert ctx.memory is not None, "cross-attention needs a memory"
         memory, about = ctx.memory
         if ctx.cache:
-            key, value = ctx.cache.once(self, lambda: self.keys_and_values(memory, about))
+            key, value = ctx.cache.state(self, lambda: CrossKVCache(*self.keys_and_values(memory, about))).tensors
         else:
             key, value = self.keys_and_values(memory, about)
         return (self.queries(x, ctx), key, value), about.but(keep=ctx.keep)

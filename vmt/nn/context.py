@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vmt.nn.cache import Cache
 from vmt.ops.attention import additive, causal_visibility
-from vmt.ops.positions import Grid
+from vmt.ops.positions import Grid, positions_of
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Context:
     grid: Grid | None = None
     """The shape of the picture's tokens. They follow any tokens that have no place on it."""
     positions: Tensor | None = None
-    """(batch or 1, tokens): each token's place in its sequence, where that is not its index."""
+    """(batch or 1, tokens): each token's place in its sequence, where counting would not give it."""
     rotate: Callable[[Tensor], Tensor] | None = None
     """Applied to queries and keys once they are split into heads."""
     anchors: Tensor | None = None
@@ -49,12 +49,22 @@ class Context:
     def with_bias(self, bias: Tensor) -> Self:
         return self.but(bias=bias if self.bias is None else self.bias + bias)
 
+    def select(self, rows: Tensor) -> Self:
+        """For these rows of the batch. The cache is left to its owner."""
+        tensors = {name: each[rows % len(each)] for name, each in vars(self).items() if isinstance(each, Tensor)}
+        return self.but(**tensors, memory=self.memory and (self.memory[0][rows], self.memory[1].select(rows)))
+
     def places(self, x: Tensor) -> Tensor:
-        """(batch or 1, tokens): the position of each token of `x`, counting those already cached."""
+        """(batch or 1, tokens): the position of each token of `x`. Cached tokens count, and padding does not."""
         if self.positions is not None:
             return self.positions
-        start = self.cache.length if self.cache else 0
-        return torch.arange(start, start + x.shape[1], device=x.device)[None]
+        if self.real is not None:
+            return self.uncached(positions_of(self.real), x)
+        return (self.cache.slots(x.shape[1]) if self.cache else torch.arange(x.shape[1], device=x.device))[None]
+
+    def uncached(self, per_key: Tensor, x: Tensor) -> Tensor:
+        """Of (batch, keys), such as the padding mask, the columns for the tokens of `x`."""
+        return per_key.index_select(1, self.cache.slots(x.shape[1])) if self.cache else per_key
 
     def kept(self, x: Tensor) -> Tensor:
         """The wanted rows of (batch, tokens, width) or (batch, heads, tokens, width)."""

@@ -97,8 +97,8 @@ class BucketBias(nn.Module):
 
     def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
         # With a cache, padding lies before a sequence and never inside it, so indices give distances.
-        keys = torch.arange(ctx.cache.length + x.shape[1], device=x.device)[None] if ctx.cache else ctx.places(x)
-        offset = keys[:, None, :] - keys[:, -x.shape[1] :, None]
+        keys = torch.arange(ctx.cache.keys(x.shape[1]), device=x.device)[None] if ctx.cache else ctx.places(x)
+        offset = keys[:, None, :] - ctx.uncached(keys, x)[:, :, None]
         buckets = ops.distance_buckets(offset, len(self.table), self.reach, self.two_sided)
         return x, ctx.with_bias(F.embedding(buckets, self.table).permute(0, 3, 1, 2))
 

@@ -50,8 +50,8 @@ class Captioning(TokenPrediction):
         right = {key: texts for key, texts in references(data).items() if key[0] in seen}
         with torch.autocast(model.device.type, enabled=False):
             prompts = [prompt_ids(writer, ["", question]) for _, question in right]
-            latents = torch.stack([seen[picture] for picture, _ in right])
-            written = write_all(optimize(writer), prompts, model.card.generation or Generation(), seen=latents)
+            extras = {"seen": torch.stack([seen[picture] for picture, _ in right])}
+            written = write_all(optimize(writer), prompts, model.card.generation or Generation(), extras=extras)
         texts = [model.processor.require_tokenizer().decode(ids).strip() for ids in written]
         rows = ((data.paths[picture], question, text) for (picture, question), text in zip(right, texts, strict=True))
         write_csv(out / "val-captions.csv", ("path", "prompt", "text"), rows)
