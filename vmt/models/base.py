@@ -55,7 +55,11 @@ class Config:
         return replace(self, **values)
 
     def to_json(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        """A field that came after a release is marked `omit_default`, so that cards and indexes stay as they were."""
+        omitted = [(field.name, field.default) for field in fields(self) if field.metadata.get("omit_default")]
+        values = dict(
+            pair for field in fields(self) if (pair := (field.name, getattr(self, field.name))) not in omitted
+        )
         nested = {name: value.to_json() for name, value in values.items() if isinstance(value, Config)}
         return {"family": self.family, **values, **nested}
 
@@ -76,6 +80,8 @@ class Model(nn.Module):
     """Of a model that can classify."""
     tokenizer: Tokenizer | None = None
     overflows_fp16 = False
+    packs_texts: bool = False
+    """Whether `encode_text` skips padding and reads shared prefixes once, so that texts need no sorting by length."""
     source: str | Path | None = None
     """The hub id or folder that the weights came from; for an adapter, its base."""
     rounded: dict[str, Tensor] | None = None

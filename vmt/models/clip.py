@@ -86,6 +86,7 @@ class CLIP(Model):
         self.embedding_width = config.embedding_width
         self.image, self.image_projection = _image_side(config)
         self.text = config.text.build()
+        self.packs_texts = self.text.packs_texts
         self.text_projection = nn.Linear(config.text.width, config.embedding_width, config.text_projection_bias)
         sigmoid = config.scoring == "sigmoid"
         # Not scalars, which FSDP2 rejects.

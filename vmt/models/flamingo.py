@@ -79,7 +79,7 @@ class Flamingo(Decoder):
         tower.relabel([], [])
         settings = {field.name: getattr(language.config, field.name) for field in fields(DecoderConfig)}
         model = cls(FlamingoConfig(**settings, image=tower.config, picture_id=generation.end_ids[0]).but(**changes))
-        plain = [index for index, block in enumerate(model.stack.blocks) if hasattr(block, "attention")]
+        plain = [index for index, block in enumerate(model.stack.blocks) if not hasattr(block, "cross")]
         for index, block in zip(plain, language.stack.blocks, strict=True):
             model.stack.blocks[index] = block
         for name in ("positions", "input_norm", "norm"):

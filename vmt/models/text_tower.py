@@ -33,6 +33,7 @@ class TextTower(Model):
     def __init__(self, config: TextTowerConfig) -> None:
         super().__init__(config)
         self.embedding_width = config.width
+        self.packs_texts = config.causal and config.mixer == "attention"  # no other mixer can follow a prefix tree
         self.tokens = nn.Embedding(config.vocabulary, config.width)
         self.stack = config.make_stack(config.make_positions(causal=config.causal))
         nn.init.normal_(self.tokens.weight, std=0.02 if config.positions == "learned" else 1.0)
@@ -47,7 +48,7 @@ class TextTower(Model):
             return self.stack(self.tokens(ids), Context(keep=last))[:, 0]
         ends = (ids == config.end_id).int().argmax(1)
         # Packing reads the ids on the host, which a training step on a GPU must not wait for.
-        if (self.training and not ids.is_cpu) or torch.compiler.is_compiling() or not len(ids):
+        if not self.packs_texts or (self.training and not ids.is_cpu) or torch.compiler.is_compiling() or not len(ids):
             return self.stack(self.tokens(ids), Context(causal=True, keep=ends[:, None]))[:, 0]
         require((ids == config.end_id).any(1).all(), f"each text must hold the end token, {config.end_id}")
         sequences = [row[: end + 1] for row, end in zip(ids.tolist(), ends.tolist(), strict=True)]

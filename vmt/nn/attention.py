@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from vmt.nn.cache import CrossKVCache, KVCache
-from vmt.nn.context import Context
+from vmt.nn.context import Context, narrows
 from vmt.nn.kernels import Kernel
 
 Triple = tuple[Tensor, Tensor, Tensor]
@@ -72,9 +72,10 @@ class Attention(nn.Module):
         super().__init__()
         self.positions, self.project, self.kernel, self.out = positions, project, kernel, out
 
+    @narrows
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
         if self.positions is not None:
             x, ctx = self.positions(x, ctx)
         (query, key, value), ctx = self.project(x, ctx)
-        mixed = self.kernel(query.to(key.dtype), key, value, ctx)  # a cache may hold another precision
+        mixed = ctx.run(self.kernel, query.to(key.dtype), key, value)  # a cache may hold another precision
         return self.out(mixed.transpose(1, 2).flatten(2))

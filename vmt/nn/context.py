@@ -2,14 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vmt.nn.cache import Cache
 from vmt.ops.attention import additive, causal_visibility
 from vmt.ops.positions import Grid, positions_of
+
+Forward = TypeVar("Forward")
+
+
+def narrows(forward: Forward) -> Forward:
+    """Marks a `forward` that gives only the rows of `ctx.keep`, to save work. An override does not inherit the mark."""
+    vars(forward)["narrows"] = True
+    return forward
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,12 @@ class Context:
         batch = index.shape[0] if x.shape[0] == 1 else x.shape[0]
         index = index.expand(batch, *x.shape[1:-2], -1, x.shape[-1])
         return x.expand(batch, *x.shape[1:]).gather(-2, index)
+
+    def run(self, module: nn.Module, *inputs: Tensor) -> Tensor:
+        """The wanted rows of a mixer's or a kernel's output. One that is not marked by `narrows` never sees `keep`."""
+        if self.keep is None or hasattr(module.forward, "narrows"):
+            return module(*inputs, self)
+        return self.kept(module(*inputs, self.but(keep=None)))
 
     def without_causal_flag(self, queries: int, keys: int, device: torch.device) -> Self:
         """The same visibility, with causality spelled out as a mask."""

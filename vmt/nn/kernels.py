@@ -2,12 +2,12 @@
 
 from torch import Tensor, nn
 
-from vmt.nn.context import Context
+from vmt.nn.context import Context, narrows
 from vmt.ops.attention import fused_attention, plain_attention
 
 
 class Kernel(nn.Module):
-    """Takes (batch, heads, tokens, head_width) three times; returns the rows that `ctx.keep` asks for.
+    """Takes (batch, heads, tokens, head_width) three times; gives a row for each query.
 
     A new one needs only `attend`. One that cannot afford a mask over all pairs reads the context in `forward`.
     """
@@ -20,6 +20,7 @@ class Kernel(nn.Module):
     def active_dropout(self) -> float:
         return self.dropout if self.training else 0.0
 
+    @narrows
     def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
         ctx = ctx.without_causal_flag(query.shape[2], key.shape[2], query.device)
         return self.attend(ctx.kept(query), key, value, ctx.mask(query.dtype))
@@ -32,6 +33,7 @@ class Kernel(nn.Module):
 class Fused(Kernel):
     """The default."""
 
+    @narrows
     def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
         if ctx.keep is not None:
             ctx = ctx.without_causal_flag(query.shape[2], key.shape[2], query.device)

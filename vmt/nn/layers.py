@@ -1,7 +1,7 @@
 """The numbers that describe a Transformer's layers, and the modules that they make."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import nn
@@ -27,6 +27,9 @@ KERNELS: dict[str, Callable[["Layers"], Kernel]] = {
 }
 """The self-attention kernels that a config can name. Add to it to use your own."""
 
+MIXERS: dict[str, Callable[["Layers"], nn.Module]] = {"attention": lambda layers: layers.make_attention()}
+"""What a config can name as a block's first branch: `forward(x, ctx)`, from (batch, tokens, width) to the same."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layers:
@@ -41,6 +44,7 @@ class Layers:
     bias: bool = True
     attention_scale: float | None = None
     """By default, one over the root of the head width."""
+    mixer: str = field(default="attention", metadata={"omit_default": True})
     kernel: str = "fused"
     span: int = 128
     """For a long-sequence kernel: its window's radius, its block or segment, its rank, or its features."""
@@ -117,7 +121,8 @@ class Layers:
         """With a `memory_width`, each block has cross-attention. Post-LN blocks need no final norm."""
 
         def block(index: int) -> Block:
-            branches = {"attention": self.make_attention()}
+            mixer = choose("mixer", self.mixer, MIXERS)(self)
+            branches = {"attention" if self.mixer == "attention" else "mixer": mixer}
             if memory_width:
                 branches["cross"] = self.make_cross_attention(memory_width)
             return self.make_block(index, **branches)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.errors import require
-from vmt.nn.context import Context
+from vmt.nn.context import Context, narrows
 from vmt.nn.kernels import Kernel
 from vmt.ops.attention import additive, fused_attention
 from vmt.ops.linear_attention import feature_attention, orthogonal_features
@@ -56,14 +56,14 @@ class Sparse(Kernel):
         if queries < keys:  # a few new tokens against a cache
             at = positions_of(real)
             seen = self.sees(at[:, -queries:, None], at[:, None], ctx.causal) & real[:, None]
-            return ctx.kept(self._attend(query, key, value, seen[:, None]))
+            return self._attend(query, key, value, seen[:, None])
         if ctx.real is None:
-            return ctx.kept(self._in_blocks(query, key, value, real, ctx.causal))
+            return self._in_blocks(query, key, value, real, ctx.causal)
         # Blocks count from the first real token, so padding goes last, wherever it was.
         order = (~real).int().argsort(dim=1, stable=True)
         moved = (each.take_along_dim(order[:, None, :, None], 2) for each in (query, key, value))
         out = self._in_blocks(next(moved), next(moved), next(moved), real.gather(1, order), ctx.causal)
-        return ctx.kept(out.take_along_dim(order.argsort(1)[:, None, :, None], 2))
+        return out.take_along_dim(order.argsort(1)[:, None, :, None], 2)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, seen: Tensor) -> Tensor:
         return fused_attention(query, key, value, additive(seen, query.dtype), self.scale, self.active_dropout)
@@ -151,6 +151,7 @@ class LowRank(Kernel):
         require(length > 0, "the linformer kernel needs the config's length: the most tokens that it will see")
         self.mix = nn.Parameter(nn.init.normal_(torch.empty(length, rank), std=rank**-0.5))
 
+    @narrows
     def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
         require(not ctx.causal, "the linformer kernel cannot be causal: each of its rows mixes past and future")
         require(ctx.bias is None and ctx.visible is None, _NO_DENSE_MASKS)
@@ -176,5 +177,4 @@ class RandomFeatures(Kernel):
         queries, causal = query.shape[2], ctx.causal and query.shape[2] > 1
         if causal:  # with a cache, the queries are the last tokens
             query = F.pad(query, (0, 0, key.shape[2] - queries, 0))
-        out = feature_attention(query, key, value, self.features, self.scale, ctx.real, causal)
-        return ctx.kept(out[:, :, -queries:])
+        return feature_attention(query, key, value, self.features, self.scale, ctx.real, causal)[:, :, -queries:]

@@ -65,7 +65,7 @@ class Residual(nn.Module):
         return self.norm(x) if self.post_norm else x
 
     def _update(self, x: Tensor, ctx: Context) -> Tensor:
-        update = self.branch(_as_multiplied(x if self.post_norm else self.norm(x)), ctx)
+        update = ctx.run(self.branch, _as_multiplied(x if self.post_norm else self.norm(x)))
         return dropout(update if self.gate is None else self.gate(update), self.dropout, self.training)
 
     def _for_some(self, x: Tensor, ctx: Context) -> Tensor:
@@ -77,7 +77,7 @@ class Residual(nn.Module):
 
 
 class Block(nn.Module):
-    """Named residuals, in order. The first one is attention, and narrows the tokens to `ctx.keep`."""
+    """Named residuals, in order. The first one mixes the tokens, and leaves only those of `ctx.keep`."""
 
     def __init__(self, residuals: Mapping[str, Residual]) -> None:
         super().__init__()  # not a ModuleDict, which FSDP2 refuses to shard

@@ -22,7 +22,7 @@ class Windowed(nn.Module):
         plan = plan_windows(ctx.grid, self.size, self.shift, x.device)
         windows = into_windows(x, plan).view(batch * plan.count, -1, width)
         y = self.attention(windows, Context(grid=plan.shape, bias=plan.bias))
-        return ctx.kept(out_of_windows(y.view(batch, -1, width), plan))
+        return out_of_windows(y.view(batch, -1, width), plan)
 
 
 def _squares(x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:

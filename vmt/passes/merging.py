@@ -64,6 +64,8 @@ def merge_tokens(model: nn.Module, share: float) -> None:
     for stack in model.modules():
         if isinstance(stack, Stack) and stack.positions is not None:
             kernels = (kernel for kernel in stack.modules() if isinstance(kernel, Kernel))
-            if all(type(kernel) is Fused for kernel in kernels):
+            if all(hasattr(block, "attention") for block in stack.blocks) and all(
+                type(each) is Fused for each in kernels
+            ):
                 stack.__class__ = MergingStack if share else Stack
                 stack.share = share  # type: ignore[assignment]

@@ -42,9 +42,9 @@ def record_attention(model: M, run: Callable[[M], Tensor], explain: bool = False
 
         def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
             identity = torch.eye(key.shape[2]).to(value).expand(*key.shape[:2], -1, -1)
-            weights = self.kernel(query, key, identity, ctx.but(keep=None)).requires_grad_(explain)
+            weights = self.kernel(query, key, identity, ctx).requires_grad_(explain)
             records[self.name] = Record(weights, whole_grids.pop() if whole_grids else ctx.grid)
-            return ctx.kept(weights) @ value
+            return weights @ value
 
     def note_grid(module: nn.Module, inputs: Any) -> None:
         whole_grids.append(inputs[1].grid)
