@@ -15,7 +15,6 @@ from vmt.infer.generation import Sampling, steps
 from vmt.infer.optimize import Mode
 from vmt.infer.writing import rules_for, write_all
 from vmt.models.base import Model
-from vmt.models.decoder import Decoder
 from vmt.models.text import Writer
 
 DEFAULT_MODEL = "google/flan-t5-small"
@@ -26,8 +25,7 @@ class Generator:
 
     def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
-        if not isinstance(self.runner.model, Writer):
-            raise VmtError(f"{self.runner.name} does not write text")
+        require(self.runner.model.can("generate"), f"{self.runner.name} does not write text")
         self.tokenizer = self.model.processor.require_tokenizer()
         self.rules = self.model.card.generation or Generation()
 
@@ -94,10 +92,10 @@ class Generator:
 
     def _text(self, ids: list[int]) -> str:
         text = self.tokenizer.decode(ids)
-        return text if isinstance(self.model, Decoder) else text.strip()
+        return text if self.model.can("continue_text") else text.strip()
 
     def _report_unfinished(self, written: list[list[int]], rules: Generation) -> None:
-        if isinstance(self.model, Decoder):
+        if self.model.can("continue_text"):
             if rules.max_tokens and any(
                 len(ids) < rules.max_tokens and ids[-1] not in rules.end_ids for ids in written
             ):

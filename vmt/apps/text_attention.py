@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from vmt.base.errors import require
 from vmt.base.plots import figure, short
 from vmt.infer.writing import write_all
 from vmt.models.base import Model
-from vmt.models.encoder_decoder import EncoderDecoder
+from vmt.models.text import Writer
 from vmt.passes.recording import record_attention
 
 _MOST_TOKENS = 128
@@ -33,10 +34,13 @@ def token_maps(model: Model, text: str, view: str = "rollout", layer: int | None
     sequences = [tokenizer.encode([text])[0]]
     require(0 < len(sequences[0]) <= _MOST_TOKENS, f"a map shows 1 to {_MOST_TOKENS} tokens, not {len(sequences[0])}")
     answer: list[int] = []
-    if isinstance(model, EncoderDecoder):
-        (answer,) = write_all(model, sequences, model.card.generation or Generation())
-        sequences.append([model.config.start_id, *answer[:-1]])
+    if model.can("translate"):
+        writer = cast(Writer, model)
+        (answer,) = write_all(writer, sequences, model.card.generation or Generation())
+        start, _ = writer.begin({"ids": torch.tensor(sequences, device=model.device)})
+        sequences.append(start[0].tolist() + answer[:-1])
     records = record_attention(model, lambda run: run(*(torch.tensor([ids], device=model.device) for ids in sequences)))
+    require(records, f"vmt draws no attention maps for a {model.config.family} model without attention")
 
     def names(ids: list[int]) -> list[str]:
         return [tokenizer.parsed.decode([each], skip_special_tokens=False).strip() or "␣" for each in ids]

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vmt.base.errors import require
 from vmt.models.base import ImageModel
-from vmt.models.vit import ViT
 from vmt.nn.windows import Windowed
 from vmt.ops.positions import Grid
 from vmt.ops.windows import Windows, plan_windows
@@ -78,6 +78,7 @@ def _layers(model: ImageModel, records: dict[str, Record]) -> list[Layer]:
             weights, owner = record.weights.float().cpu(), model.get_submodule(name.rpartition(".")[0])
             plan = plan_windows(grid, owner.size, owner.shift, weights.device) if isinstance(owner, Windowed) else None
             layers.append(Layer(weights, grid, plan))
+    require(layers, f"vmt draws no attention maps for a {model.config.family} model without self-attention")
     return layers
 
 
@@ -85,14 +86,8 @@ def attention_flow(model: ImageModel, pixels: Tensor) -> Flow:
     """For one picture, (1, 3, height, width)."""
     records = record_attention(model, lambda recorded: recorded.features(pixels))
     layers = _layers(model, records)
-    if not isinstance(model, ViT):
-        return Flow(layers, None)
-    patches = torch.ones(math.prod(layers[0].grid))
-    if model.config.pool == "attention":
-        patches = records["pool.attention"].weights[0].mean(0)[0].cpu()
-    if model.config.pool == "token":
-        return Flow(layers, F.one_hot(torch.tensor(0), model.prefix_length + len(patches)).float())
-    return Flow(layers, F.pad(patches, (model.prefix_length, 0)))
+    weights = {name: record.weights for name, record in records.items()}
+    return Flow(layers, model.pooling_shares(math.prod(layers[0].grid), weights))
 
 
 def label_relevance(classifier: ImageModel, pixels: Tensor, label: int) -> Tensor:

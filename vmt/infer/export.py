@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.base.errors import VmtError, check_format, choose, require
@@ -18,12 +17,7 @@ from vmt.hub.loading import load
 from vmt.hub.to_transformers import write_transformers
 from vmt.infer.optimize import Mode, plain_twin
 from vmt.infer.to_onnx import Graph, run_graph, write_description, write_graph
-from vmt.models.base import ImageModel, Model
-from vmt.models.clip import CLIP
-from vmt.models.decoder import Decoder
-from vmt.models.detr import DETR
-from vmt.models.encoder import Encoder
-from vmt.models.encoder_decoder import EncoderDecoder
+from vmt.models.base import Model
 from vmt.passes.linear import is_packed
 
 _RECORD, _FORMAT = "export.json", 1
@@ -77,40 +71,8 @@ def export(
 
 
 def _graphs(model: Model) -> dict[str, Graph]:
-    def graph(function: str, inputs: str, outputs: str) -> Graph:
-        def call(model: Model, *tensors: Tensor) -> object:
-            return getattr(model, function)(*tensors)
-
-        return Graph(model, call, tuple(inputs.split()), tuple(outputs.split()))
-
-    if isinstance(model, CLIP):
-        return {"image": graph("encode_image", "pixels", "vectors"), "text": graph("encode_text", "ids", "vectors")}
-    if isinstance(model, ImageModel | Encoder):
-        inputs, embed = ("ids", "encode_text") if isinstance(model, Encoder) else ("pixels", "encode_image")
-        return {"model": graph("forward", inputs, "logits") if model.card.labels else graph(embed, inputs, "vectors")}
-    if isinstance(model, DETR):
-        return {"model": graph("unpadded", "pixels", "logits boxes")}
-    if isinstance(model, EncoderDecoder):
-        return {"model": graph("forward", "ids target", "logits")}
-    if type(model) is Decoder:
-        return {"model": graph("forward", "ids", "logits")}
-    raise VmtError(f"a {model.config.family} model cannot be exported")
-
-
-def _inputs(graph: Graph, batch: int) -> tuple[Tensor, ...]:
-    """Smooth noise for pictures, and random tokens of which the first row has fewer."""
-    model = graph.model
-    if graph.inputs == ("pixels",):
-        blotches = F.interpolate(torch.rand(batch, 3, 12, 12), model.processor.image.size, mode="bilinear")
-        return (model.processor.normalize((255 * blotches).byte().permute(0, 2, 3, 1)),)
-    config = model.config.text if isinstance(model, CLIP) else model.config
-    size, most, text = config.vocabulary, config.length, model.card.text  # type: ignore[attr-defined]
-    length = most if isinstance(model, CLIP) else min(most, 5 + 2 * batch)
-    ids = torch.randint(min(4, size - 2), size - 1, (batch, length))
-    ids[0, length // 2 :] = text.pad_id if text else 0
-    if isinstance(model, CLIP):
-        ids[0, length // 2 - 1] = ids[1:, -1] = model.config.text.end_id
-    return (ids, ids[:, 2:].flip(0))[: len(graph.inputs)]
+    require(entries := model.entry_points(), f"a {model.config.family} model cannot be exported")
+    return {name: Graph(model, entry) for name, entry in entries.items()}
 
 
 def _gap(found: Tensor, expected: Tensor) -> float:
@@ -122,9 +84,9 @@ def _gap(found: Tensor, expected: Tensor) -> float:
 def _as_onnx(model: Model, folder: Path, int8: bool) -> float:
     gaps: list[float] = []
     for name, graph in _graphs(model).items():
-        write_graph(graph, _inputs(graph, 2), folder / f"{name}.onnx", int8)
-        inputs = _inputs(graph, 3)  # of another shape than it was traced with
-        found = run_graph(folder / f"{name}.onnx", dict(zip(graph.inputs, inputs, strict=True)))
+        write_graph(graph, folder / f"{name}.onnx", int8)
+        inputs = graph.example(3)  # of another shape than it was traced with
+        found = run_graph(folder / f"{name}.onnx", dict(zip(graph.entry.inputs, inputs, strict=True)))
         gaps += map(_gap, found, graph(*inputs))
     write_description(model, folder)
     return max(gaps)
@@ -138,5 +100,5 @@ def _as_transformers(model: Model, folder: Path, int8: bool) -> float:
     except VmtError as error:
         cause = str(error).replace(str(folder), "it")
         raise VmtError(f"transformers' class differs from this model ({cause}); export it as ONNX") from None
-    inputs = {name: (graph, _inputs(graph, 2)) for name, graph in _graphs(model).items()}
+    inputs = {name: (graph, graph.example(2)) for name, graph in _graphs(model).items()}
     return max(_gap(again[name](*each)[0], graph(*each)[0]) for name, (graph, each) in inputs.items())

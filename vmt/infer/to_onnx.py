@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -10,34 +9,35 @@ from torch import Tensor, nn
 
 from vmt.base.outputs import write_json
 from vmt.hub.folder import TOKENIZER
-from vmt.models.base import Model
+from vmt.models.base import EntryPoint, Model
 
 _LARGEST_FILE = 1_900_000_000  # protobuf's limit is 2 GB
 
 
 class Graph(nn.Module):
-    """One way through a model: from the named inputs to the named outputs."""
+    """One entry point of a model, as a module of its own."""
 
-    def __init__(
-        self, model: Model, function: Callable[..., object], inputs: tuple[str, ...], outputs: tuple[str, ...]
-    ) -> None:
+    def __init__(self, model: Model, entry: EntryPoint) -> None:
         super().__init__()
-        self.model, self.function, self.inputs, self.outputs = model, function, inputs, outputs
+        self.model, self.entry = model, entry
+
+    def example(self, batch: int) -> tuple[Tensor, ...]:
+        return tuple(map(self.model.example_inputs(batch).__getitem__, self.entry.inputs))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        found = self.function(self.model, *inputs)
-        return tuple(found) if isinstance(found, tuple) else (found,)  # type: ignore[return-value]
+        found = getattr(self.model, self.entry.method)(*inputs)
+        return tuple(found) if isinstance(found, tuple) else (found,)
 
 
-def write_graph(graph: Graph, example: tuple[Tensor, ...], path: Path, int8: bool) -> None:
-    """Any batch size, and any length of text unless the model pads to a fixed one."""
-    text, free = graph.model.card.text, torch.export.Dim.DYNAMIC
+def write_graph(graph: Graph, path: Path, int8: bool) -> None:
+    """Any batch size, and any number of token ids unless the model pads to a fixed one."""
+    example, text, free = graph.example(2), graph.model.card.text, torch.export.Dim.DYNAMIC
     fixed_length = text is not None and text.padding == "full"
-    shapes = tuple({0: free} if name == "pixels" or fixed_length else {0: free, 1: free} for name in graph.inputs)
+    shapes = tuple({0: free} if each.is_floating_point() or fixed_length else {0: free, 1: free} for each in example)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        names = {"input_names": graph.inputs, "output_names": graph.outputs}
+        names = {"input_names": graph.entry.inputs, "output_names": graph.entry.outputs}
         program = torch.onnx.export(graph.eval(), example, dynamic_shapes=(shapes,), verbose=False, **names)  # type: ignore[arg-type]
     assert program
     large = 4 * sum(each.numel() for each in graph.parameters()) > _LARGEST_FILE

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -72,6 +72,14 @@ class Config:
         return choose("model family", values.pop("family", ""), FAMILIES)().but(**values)
 
 
+class EntryPoint(NamedTuple):
+    """A method that can be exported, with names for the tensors that it takes and gives."""
+
+    method: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
 class Model(nn.Module):
     abilities: ClassVar[tuple[str, ...]] = ()
     """Names from `ABILITIES`, or those that a task of your own asks for."""
@@ -101,6 +109,15 @@ class Model(nn.Module):
     def inputs(self) -> tuple[str, ...]:
         """The kinds of input that it reads."""
         return ("image",) * bool(self.card.image)
+
+    def entry_points(self) -> dict[str, EntryPoint]:
+        """By the name of each one's file. A model with none cannot be exported."""
+        return {}
+
+    def example_inputs(self, batch: int) -> dict[str, Tensor]:
+        """Random inputs for the entry points, by name. For images, smooth noise."""
+        blotches = F.interpolate(torch.rand(batch, 3, 12, 12), self.processor.image.size, mode="bilinear")
+        return {"pixels": self.processor.normalize((255 * blotches).byte().permute(0, 2, 3, 1))}
 
     @property
     def processor(self) -> Processor:
@@ -195,6 +212,14 @@ class ImageModel(Model):
 
     def encode_image(self, pixels: Tensor) -> Tensor:
         return F.normalize(self.features(pixels).float(), dim=-1)
+
+    def entry_points(self) -> dict[str, EntryPoint]:
+        method, output = ("forward", "logits") if self.card.labels else ("encode_image", "vectors")
+        return {"model": EntryPoint(method, ("pixels",), (output,))}
+
+    def pooling_shares(self, patches: int, attention: dict[str, Tensor]) -> Tensor | None:
+        """(tokens): each one's share of `features` unless all are alike, given the attention weights by module."""
+        return None
 
 
 def headless_tower(config: Config) -> ImageModel:

@@ -6,6 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from vmt.base.errors import require
+from vmt.models.base import EntryPoint
 from vmt.models.text import TextConfig, Writer
 from vmt.nn.context import Context
 from vmt.nn.layers import initialize
@@ -41,6 +42,9 @@ class Decoder(Writer):
     def forward(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
         """(batch, tokens, vocabulary): logits of each next token. Padding on the right needs no `real`."""
         return self.tokens.logits(self.decode(ids, Context(causal=True, real=real)))
+
+    def entry_points(self) -> dict[str, EntryPoint]:
+        return {"model": EntryPoint("forward", ("ids",), ("logits",))}
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
         return self.stack(self.embed(ids), ctx)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from vmt.data.labelled import match_classes
-from vmt.models.base import Config, Model, headless_tower
+from vmt.models.base import Config, EntryPoint, Model, headless_tower
 from vmt.models.resnet import ResNetConfig
 from vmt.models.swin import PRESETS as SWINS
 from vmt.nn.context import Context
@@ -73,6 +73,9 @@ class DETR(Model):
         for part in (self.project, self.encoder, self.decoder):
             initialize(part)
         self.update_card(image=backbone.processor.image.whole(config.image_size))
+
+    def entry_points(self) -> dict[str, EntryPoint]:
+        return {"model": EntryPoint("unpadded", ("pixels",), ("logits", "boxes"))}
 
     def new_head(self, classes: int) -> nn.Module:
         return nn.Linear(self.config.width, classes + 1)

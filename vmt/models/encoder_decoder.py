@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from vmt.models.base import EntryPoint
 from vmt.models.text import TextConfig, Writer
 from vmt.nn.context import Context
 from vmt.nn.layers import initialize
@@ -50,6 +51,9 @@ class EncoderDecoder(Writer):
     def forward(self, source: Tensor, target: Tensor, real: Tensor | None = None) -> Tensor:
         """(batch, target tokens, vocabulary): logits of each next token. `target` begins with the start id."""
         return self.tokens.logits(self.decode(target, self.encode(source, real)))
+
+    def entry_points(self) -> dict[str, EntryPoint]:
+        return {"model": EntryPoint("forward", ("ids", "target"), ("logits",))}
 
     def encode(self, source: Tensor, real: Tensor | None = None) -> Context:
         """The decoder's context. By default, `real` is wherever `source` is not padding."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from vmt.base.errors import VmtError, require
-from vmt.models.base import Config, ImageModel, headless_tower
+from vmt.models.base import Config, EntryPoint, ImageModel, headless_tower
 from vmt.models.decoder import Decoder, DecoderConfig
 from vmt.models.vit import PRESETS as VITS
 from vmt.nn.context import Context
@@ -102,6 +102,9 @@ class Flamingo(Decoder):
             part.train(mode and any(each.requires_grad for each in part.parameters()))
         self.stack.training = mode and self.tokens.weight.requires_grad
         return self
+
+    def entry_points(self) -> dict[str, EntryPoint]:
+        return {}  # the language model's would leave out the pictures
 
     def look(self, pixels: Tensor) -> Tensor:
         """(batch, frames, 3, height, width) to (batch, latents, resampler_width)."""

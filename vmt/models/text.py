@@ -34,6 +34,13 @@ class TextConfig(Layers, Config):
         return Vocabulary(self.vocabulary, self.width, std, scale, readout if writes else None)
 
 
+def example_ids(model: Model, vocabulary: int, batch: int, length: int) -> Tensor:
+    """Random tokens. The second half of the first row is padding."""
+    ids = torch.randint(min(4, vocabulary - 2), vocabulary - 1, (batch, length))
+    ids[0, length // 2 :] = model.card.text.pad_id if model.card.text else 0
+    return ids
+
+
 class TextModel(Model):
     config: TextConfig
     tokens: Vocabulary
@@ -41,6 +48,10 @@ class TextModel(Model):
     @property
     def inputs(self) -> tuple[str, ...]:
         return (*super().inputs, "text")
+
+    def example_inputs(self, batch: int) -> dict[str, Tensor]:
+        ids = example_ids(self, self.config.vocabulary, batch, min(self.config.length, 5 + 2 * batch))
+        return {"ids": ids, "target": ids[:, 2:].flip(0)}
 
     def embed(self, ids: Tensor) -> Tensor:
         most = self.config.length

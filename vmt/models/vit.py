@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.card import ImageInput, sides
@@ -98,3 +99,9 @@ class ViT(ImageModel):
             return self.norm(self.tokens(pixels, keep=first)[:, 0])
         patches = self.tokens(pixels)[:, self.prefix_length :]
         return self.norm(patches.mean(1) if self.pool is None else self.pool(patches))
+
+    def pooling_shares(self, patches: int, attention: dict[str, Tensor]) -> Tensor:
+        if self.config.pool == "token":
+            return F.pad(torch.ones(1), (0, self.prefix_length + patches - 1))
+        shares = torch.ones(patches) if self.pool is None else attention["pool.attention"][0].mean(0)[0].cpu()
+        return F.pad(shares, (self.prefix_length, 0))

@@ -33,7 +33,7 @@ def attention(
     from vmt.hub.loading import load
 
     model = load(flags.model or DEFAULT_MODEL).to(pick_device(flags.device))
-    drawn = model.config.family not in ("detr", "flamingo", "resnet")
+    drawn = not (model.can("detect") or model.can("caption"))  # their outputs have no one pooled token to follow
     require(drawn, f"vmt draws no attention maps for a {model.config.family} model")
     if model.card.image:
         picture = read_image(path, at_least=640)

@@ -71,14 +71,14 @@ class LanguageModelling(TokenPrediction):
         self.characters = characters
 
     def hidden(self, model: Any, batch: Batch) -> Tensor:
-        if isinstance(model, Decoder):
+        if model.can("continue_text"):
             return model.decode(batch["ids"], Context(causal=True))
         return model.fill(model.hidden(batch["ids"]))
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
         total, count = self.totals(model, batches)
         scores = {"loss": total / count, "score": -total / count}
-        if isinstance(model, Decoder):
+        if model.can("continue_text"):
             scores["bits_per_character"] = total / math.log(2) / self.characters
         return scores
 
