@@ -7,22 +7,24 @@ from torch import Tensor
 
 from vmt.base.errors import choose, require
 from vmt.base.files import PathLike
-from vmt.base.hardware import cpu_has_int8, pick_device, pick_precision
+from vmt.base.hardware import pick_device, pick_precision
 from vmt.hub import loading
 from vmt.hub.weights import round_tensors
-from vmt.models.base import ImageModel, Model
-from vmt.models.text import Writer
-from vmt.passes.convolutions import pack_convolutions
-from vmt.passes.fuse import fold_layer_scale, fuse_projections, keep_window_biases
+from vmt.infer import onednn
+from vmt.models.base import Model
+from vmt.passes.fuse import fold_batch_norms, fold_layer_scale, fuse_projections, keep_window_biases
 from vmt.passes.linear import is_packed, pack_blocks, pack_linears
+from vmt.passes.lm_head import pack_readouts
 from vmt.passes.lora import merge_adapters
 from vmt.passes.merging import merge_tokens
-from vmt.passes.readout import pack_readouts
 from vmt.passes.rewrite import twin
 from vmt.passes.slicing import slice_stacks
 
 M = TypeVar("M", bound=Model)
 Mode = Literal["exact", "balanced", "fastest"]
+
+BACKENDS = {"cpu": onednn}
+"""By type of device: what has `has_int8()`, and `lower(model)` for after the portable rewrites."""
 
 _MERGED_SHARES = (0.15, 0.07, 0.0)  # at 0.2, SigLIP loses 1.4 points
 _LEAST_COSINE, _MOST_CALIBRATED = 0.975, 64
@@ -70,25 +72,28 @@ def for_inference(model: M, mode: Mode, device: str | torch.device | None = None
     require(not is_packed(model), "this model is optimized already; give the one that it came from")
     target = model.device if device is None else pick_device(device)
     dtype = precision_of(mode, target, allow_fp16=not model.overflows_fp16)
-    int8 = mode == "fastest" and target.type == "cpu" and cpu_has_int8()
+    backend = BACKENDS.get(target.type)
+    int8 = mode == "fastest" and backend and backend.has_int8()
     fast = plain_twin(model).eval().to(target, torch.float32)
     fuse_projections(fast)
     fold_layer_scale(fast)
     keep_window_biases(fast, dtype)
     if mode == "fastest":
         _merge(fast, _MERGED_SHARES[0] if model.card.merged_share is None else model.card.merged_share)
-    if int8 and isinstance(model, Writer):  # decoding is bound by reading weights, which int8 halves
+    if int8 and model.can("generate"):  # decoding is bound by reading weights, which int8 halves
         pack_blocks(fast, torch.int8, torch.float32)
         pack_readouts(fast, torch.int8)
     elif int8:  # a text tower costs little, and its error would shift every score
         for tower in _image_towers(fast):
             pack_blocks(tower, torch.int8, dtype)
     pack_linears(fast, dtype)
-    pack_convolutions(fast, dtype)
+    fold_batch_norms(fast, dtype)
     pack_readouts(fast, dtype)
     if target.type == "cpu":
         for tower in _image_towers(fast):
             slice_stacks(tower)
+    if backend:
+        backend.lower(fast)
     for parameter in fast.parameters():  # or training `model` further would change these few
         parameter.data = parameter.data.clone()
     return fast
@@ -101,9 +106,10 @@ def plain_twin(model: M) -> M:
     return plain
 
 
-def _image_towers(model: Model) -> list[ImageModel]:
-    towers = [module for module in model.modules() if isinstance(module, ImageModel)]
-    return [tower for tower in towers if not any(isinstance(child, ImageModel) for child in tower.children())]
+def _image_towers(model: Model) -> list[Model]:
+    """The innermost parts that read images alone."""
+    towers = [module for module in model.modules() if isinstance(module, Model) and module.inputs == ("image",)]
+    return [tower for tower in towers if not any(child in towers for child in tower.children())]
 
 
 def _merge(model: Model, share: float) -> None:

@@ -12,10 +12,10 @@ from vmt.nn.context import Context
 class QuickGELU(nn.Module):
     """x * sigmoid(1.702 x). Weights trained with it run with plain GELU too, and are silently worse."""
 
-    SLOPE = 1.702
+    SCALE = 1.702
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.silu(x * self.SLOPE) / self.SLOPE
+        return F.silu(x * self.SCALE) / self.SCALE
 
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {

@@ -1,16 +1,17 @@
-"""Exact rewrites that leave fewer and larger operations."""
+"""Rewrites that leave fewer and larger operations."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.nn.attention import Attention, FromSelf, Triple, split_heads
 from vmt.nn.context import Context
+from vmt.nn.convolution import Convolution
 from vmt.nn.feed_forward import FeedForward
 from vmt.nn.positions import GridBias
 from vmt.nn.stack import LayerScale, Residual
 from vmt.nn.windows import Windowed
-from vmt.ops.positions import Grid
-from vmt.passes.linear import linear_from
+from vmt.passes.linear import InferenceLayer, linear_from
 from vmt.passes.rewrite import replace_modules
 
 
@@ -41,13 +42,13 @@ class KeptBias(nn.Module):
     def __init__(self, positions: GridBias, dtype: torch.dtype) -> None:
         super().__init__()
         self.positions, self.dtype = positions, dtype
-        self.last: tuple[Grid | None, Tensor | None, Tensor | None] = (None, None, None)
+        self.last: tuple[object, Tensor | None, Tensor | None] = (None, None, None)
 
     def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
-        grid, mask, bias = self.last
-        if grid != ctx.grid or mask is not ctx.bias:
+        case, mask, bias = self.last
+        if case != (ctx.grid, x.device) or mask is not ctx.bias:
             bias = self.positions(x, ctx)[1].bias.to(self.dtype)
-            self.last = ctx.grid, ctx.bias, bias
+            self.last = (ctx.grid, x.device), ctx.bias, bias
         return x, ctx.but(bias=bias)
 
 
@@ -67,3 +68,24 @@ def fold_layer_scale(model: nn.Module) -> None:
                 bias = None if last.bias is None else last.bias * scale
                 setattr(residual.branch, name, linear_from(last.weight * scale[:, None], bias))
                 residual.gate = None
+
+
+class InferenceConvolution(InferenceLayer):
+    """With its batch norm folded in."""
+
+    def __init__(self, layer: Convolution, dtype: torch.dtype) -> None:
+        weight, bias = layer.folded()
+        super().__init__(weight.contiguous(memory_format=torch.channels_last), bias, dtype)
+        self.stride, self.padding, self.relu = layer.stride, layer.padding, layer.relu
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        x = x.to(self.dtype).contiguous(memory_format=torch.channels_last)
+        if self.lowered:
+            return self.lowered(x, shortcut)
+        y = F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
+        y = y if shortcut is None else y.add_(shortcut)
+        return y.relu_() if self.relu else y
+
+
+def fold_batch_norms(model: nn.Module, dtype: torch.dtype) -> None:
+    replace_modules(model, lambda each: InferenceConvolution(each, dtype) if isinstance(each, Convolution) else None)

@@ -20,7 +20,7 @@ class Sliced(nn.Module):
         self.stack = stack
 
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
-        if ctx.grid is None or not ctx.is_shared:
+        if ctx.grid is None or not (x.is_cpu and ctx.is_shared):
             return self.stack(x, ctx)
         slices = math.ceil(x.numel() / (_VALUES_PER_CORE * torch.get_num_threads()))
         return torch.cat([self.stack(part, ctx) for part in x.chunk(slices)]) if slices > 1 else self.stack(x, ctx)

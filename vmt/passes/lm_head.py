@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from vmt.nn.vocabulary import Readout, Vocabulary
 from vmt.ops.selection import best_of
-from vmt.passes.linear import Int8Linear, inference_linear, linear_from
+from vmt.passes.linear import InferenceLinear, linear_from
 
 _CHECKED = 8
 
@@ -18,8 +18,8 @@ class PackedReadout(Readout):
         self.weight, self.bias, self.scale = readout.weight, readout.bias, readout.scale
         self.exact, matrix = dtype == torch.float32, readout.matrix(embeddings)
         # What all logits share can be ten times their spread, and would take the digits that they have.
-        self.shared = matrix.mean(0)
-        self.rough = inference_linear(linear_from(matrix - self.shared, self.bias), dtype, torch.float32)
+        self.shared = nn.Buffer(matrix.mean(0), persistent=False)
+        self.rough = InferenceLinear(linear_from(matrix - self.shared, self.bias), dtype, torch.float32)
 
     def forward(self, hidden: Tensor, embeddings: Tensor) -> Tensor:
         rows = hidden.flatten(0, -2) * self.scale
@@ -31,7 +31,7 @@ class PackedReadout(Readout):
         return logits.unflatten(0, hidden.shape[:-1])
 
     def _roughly(self, rows: Tensor) -> Tensor:
-        if isinstance(self.rough, Int8Linear):
+        if self.rough.lowered and self.rough.dtype == torch.int8:
             # A few channels can be hundreds of times the rest, which one 8-bit scale would round to zero.
             usual = 8 * rows.abs().mean(1, keepdim=True)
             bulk = rows.clamp(-usual, usual)
