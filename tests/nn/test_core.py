@@ -34,16 +34,16 @@ def test_a_decoder_block_equals_torchs(post_norm):
         attention.in_proj_weight.data = torch.cat([part.weight for part in parts])
         attention.in_proj_bias.data = torch.cat([part.bias for part in parts])
         attention.out_proj = ours[name].branch.out
-    x, memory, real = torch.randn(2, 5, 32), torch.randn(2, 7, 32), torch.arange(7) < torch.tensor([[7], [3]])
-    expected = theirs(x, memory, torch.ones(5, 5).triu(1).bool(), memory_key_padding_mask=~real)
-    assert gap(ours(x, Context(causal=True, memory=(memory, Context(real=real)))), expected) < 1e-5
+    x, memory, padding_mask = torch.randn(2, 5, 32), torch.randn(2, 7, 32), torch.arange(7) < torch.tensor([[7], [3]])
+    expected = theirs(x, memory, torch.ones(5, 5).triu(1).bool(), memory_key_padding_mask=~padding_mask)
+    assert gap(ours(x, Context(causal=True, memory=(memory, Context(padding_mask=padding_mask)))), expected) < 1e-5
 
 
 @pytest.mark.parametrize("positions", SCHEMES)
 @pytest.mark.parametrize("causal", [False, True])
 def test_fused_equals_plain_with_gradients(positions, causal):
     x = torch.randn(2, 9, 32, requires_grad=True)
-    ctx = Context(causal=causal, real=torch.arange(9) < torch.tensor([[9], [4]]))
+    ctx = Context(causal=causal, padding_mask=torch.arange(9) < torch.tensor([[9], [4]]))
     fused, plain = (stack(positions=positions, kernel=kernel)(x, ctx) for kernel in ("fused", "plain"))
     assert gap(fused, plain) < 1e-5
     assert gap(*(torch.autograd.grad(each.sin().sum(), x)[0] for each in (fused, plain))) < 1e-5
@@ -53,7 +53,7 @@ def test_fused_equals_plain_with_gradients(positions, causal):
 def test_order_matters_but_padding_and_the_future_do_not(positions):
     model, x = stack(positions=positions), torch.randn(1, 9, 32)
     assert gap(model(x.flip(1), Context()).flip(1), model(x, Context())) > 1e-3
-    assert gap(model(x, Context(real=torch.arange(9)[None] < 5))[:, :5], model(x[:, :5], Context())) < 1e-5
+    assert gap(model(x, Context(padding_mask=torch.arange(9)[None] < 5))[:, :5], model(x[:, :5], Context())) < 1e-5
     assert gap(model(x, Context(causal=True))[:, :5], model(x[:, :5], Context(causal=True))) < 1e-5
 
 
@@ -97,7 +97,7 @@ def test_anchors_reach_queries_and_keys_but_not_values():
 
 
 @pytest.mark.parametrize(
-    "ctx", [Context(), Context(real=torch.ones(4000, 3, dtype=torch.bool))], ids=["skips", "masks"]
+    "ctx", [Context(), Context(padding_mask=torch.ones(4000, 3, dtype=torch.bool))], ids=["skips", "masks"]
 )
 def test_stochastic_depth_drops_whole_samples_and_keeps_the_mean(ctx):
     class Ones(nn.Module):

@@ -56,8 +56,8 @@ def test_a_sparse_kernel_equals_the_plain_one_under_its_mask(name, causal, token
 def test_random_blocks_are_far_ones():
     kernel = long.BlockSparse(1, 0, 4, 0, 3)
     for block in range(200):
-        real = [each for each in kernel.neighbours(block, False) if each >= 0]
-        assert len(real) == len(set(real)) > 2
+        blocks = [each for each in kernel.neighbours(block, False) if each >= 0]
+        assert len(blocks) == len(set(blocks)) > 2
         assert max(kernel.neighbours(block, True)) == block
 
 

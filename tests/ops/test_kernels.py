@@ -17,10 +17,10 @@ for pictures, period, heads, tokens, width, shared in ((9, 2, 2, 49, 32, False),
     every = torch.randn(pictures * period, tokens, 3 * heads, width, device=sys.argv[1], requires_grad=True)
     table = torch.randn(period, 1 if shared else heads, tokens, tokens, device=sys.argv[1], requires_grad=True)
     bias = table - 100 * (torch.rand_like(table) < 0.3)
-    slope, found = torch.randn(pictures * period, heads, tokens, width, device=sys.argv[1]), []
+    grad, found = torch.randn(pictures * period, heads, tokens, width, device=sys.argv[1]), []
     for attend in (window_attention, plain_attention):
         mixed = attend(*every.transpose(1, 2).chunk(3, 1), bias, 0.2)
-        found.append([mixed, *torch.autograd.grad(mixed, (every, table), slope, retain_graph=True)])
+        found.append([mixed, *torch.autograd.grad(mixed, (every, table), grad, retain_graph=True)])
     for ours, plain in zip(*found):
         print(((ours - plain).abs().max() / plain.abs().max()).item())
 """
@@ -39,11 +39,11 @@ def test_the_window_kernel_gives_plain_attentions_output_and_gradients(device):
 @pytest.mark.parametrize("mask", [None, (2, 3, 7, 9), (4, 1, 1, 9), (7, 9)])
 def test_unshifted_attention_is_plain_attention(mask):
     query, key, value = torch.randn(4, 3, 7, 8), torch.randn(4, 3, 9, 8), torch.randn(4, 3, 9, 8)
-    inputs, slope = [query, key, value, mask and torch.randn(mask)], torch.randn(4, 3, 7, 8)
+    inputs, grad = [query, key, value, mask and torch.randn(mask)], torch.randn(4, 3, 7, 8)
     tracked = [each.requires_grad_() for each in inputs if each is not None]
     outputs = unshifted_attention(*inputs, 0.3), plain_attention(*inputs, 0.3)
     assert gap(*outputs) < 1e-5
-    assert max(map(gap, *(torch.autograd.grad(each, tracked, slope) for each in outputs))) < 1e-5
+    assert max(map(gap, *(torch.autograd.grad(each, tracked, grad) for each in outputs))) < 1e-5
 
 
 @pytest.mark.parametrize("shift", [-300, -60, 60, 300])

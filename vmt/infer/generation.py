@@ -51,12 +51,12 @@ class _Decoding:
         pads = [longest - len(each) for each in prompts]
         inputs = {"ids": torch.tensor([[model.config.pad_id] * (longest - len(each)) + list(each) for each in prompts])}
         if any(pads):
-            inputs["real"] = torch.arange(longest) >= torch.tensor(pads)[:, None]
+            inputs["padding_mask"] = torch.arange(longest) >= torch.tensor(pads)[:, None]
         inputs = {name: each.to(model.device) for name, each in {**inputs, **(extras or {})}.items()}
         self.state = model.prefill(inputs, self.limit - 1, copies)  # the last token is never read
         self.ids, self.start = self.state.start, self.state.start.shape[1]
-        if self.state.ctx.real is not None:  # padding is no part of the text
-            self.ids = self.ids.masked_fill(~self.state.ctx.real[:, : self.start], -1)
+        if self.state.ctx.padding_mask is not None:  # padding is no part of the text
+            self.ids = self.ids.masked_fill(~self.state.ctx.padding_mask[:, : self.start], -1)
         self.ends = torch.tensor(rules.end_ids, dtype=torch.long, device=model.device)
 
     @property

@@ -14,7 +14,7 @@ from vmt.infer import onednn
 from vmt.models.base import Model
 from vmt.passes.fuse import fold_batch_norms, fold_layer_scale, fuse_projections, keep_window_biases
 from vmt.passes.linear import is_packed, pack_blocks, pack_linears
-from vmt.passes.lm_head import pack_readouts
+from vmt.passes.lm_head import pack_lm_heads
 from vmt.passes.lora import merge_adapters
 from vmt.passes.merging import merge_tokens
 from vmt.passes.rewrite import twin
@@ -82,13 +82,13 @@ def for_inference(model: M, mode: Mode, device: str | torch.device | None = None
         _merge(fast, _MERGED_SHARES[0] if model.card.merged_share is None else model.card.merged_share)
     if int8 and model.can("generate"):  # decoding is bound by reading weights, which int8 halves
         pack_blocks(fast, torch.int8, torch.float32)
-        pack_readouts(fast, torch.int8)
+        pack_lm_heads(fast, torch.int8)
     elif int8:  # a text tower costs little, and its error would shift every score
         for tower in _image_towers(fast):
             pack_blocks(tower, torch.int8, dtype)
     pack_linears(fast, dtype)
     fold_batch_norms(fast, dtype)
-    pack_readouts(fast, dtype)
+    pack_lm_heads(fast, dtype)
     if target.type == "cpu":
         for tower in _image_towers(fast):
             slice_stacks(tower)

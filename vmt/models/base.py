@@ -129,7 +129,7 @@ class Model(nn.Module):
 
     @property
     def precision(self) -> torch.dtype:
-        """The fastest type for this model's matrix products where it is."""
+        """The fastest type for this model's matmuls where it is."""
         return pick_precision(self.device, allow_fp16=not self.overflows_fp16)
 
     def autocast(self) -> torch.autocast:

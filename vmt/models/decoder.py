@@ -39,9 +39,9 @@ class Decoder(Writer):
         self.stack = config.make_stack(config.make_positions(causal=True))
         initialize(self, std=0.02)
 
-    def forward(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
-        """(batch, tokens, vocabulary): logits of each next token. Padding on the right needs no `real`."""
-        return self.tokens.logits(self.decode(ids, Context(causal=True, real=real)))
+    def forward(self, ids: Tensor, padding_mask: Tensor | None = None) -> Tensor:
+        """(batch, tokens, vocabulary): logits of each next token. Padding on the right needs no `padding_mask`."""
+        return self.tokens.logits(self.decode(ids, Context(causal=True, padding_mask=padding_mask)))
 
     def entry_points(self) -> dict[str, EntryPoint]:
         return {"model": EntryPoint("forward", ("ids",), ("logits",))}

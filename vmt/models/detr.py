@@ -130,14 +130,10 @@ class DETR(Model):
         if pixels[:, :, -1, -1].any(1).all():
             return self._tokens(pixels)
         alone = [self._tokens(_cropped(picture)[None]) for picture in pixels]
-        tokens, anchors = (
-            [x[0] for x, _ in alone],
-            [about.anchors[0] for _, about in alone if about.anchors is not None],
-        )
-        real = pad_sequence([x.new_ones(len(x), dtype=torch.bool) for x in tokens], batch_first=True)
-        return pad_sequence(tokens, batch_first=True), Context(
-            real=real, anchors=pad_sequence(anchors, batch_first=True)
-        )
+        tokens = pad_sequence([x[0] for x, _ in alone], batch_first=True)
+        anchors = pad_sequence([about.anchors[0] for _, about in alone if about.anchors is not None], batch_first=True)
+        padding_mask = pad_sequence([x.new_ones(x.shape[1], dtype=torch.bool) for x, _ in alone], batch_first=True)
+        return tokens, Context(padding_mask=padding_mask, anchors=anchors)
 
 
 def _cropped(picture: Tensor) -> Tensor:

@@ -62,31 +62,32 @@ class Encoder(TextModel):
         method, output = ("forward", "logits") if self.card.labels else ("encode_text", "vectors")
         return {"model": EntryPoint(method, ("ids",), (output,))}
 
-    def forward(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
+    def forward(self, ids: Tensor, padding_mask: Tensor | None = None) -> Tensor:
         """(batch, classes) if it has labels; else each token's logits if it fills masks, or its state.
 
-        By default, `real` is wherever `ids` is not padding.
+        By default, `padding_mask` is wherever `ids` is not padding.
         """
         if self.card.labels:
-            return self.head(self.features(ids, real))
-        hidden = self.hidden(ids, real)
+            return self.head(self.features(ids, padding_mask))
+        hidden = self.hidden(ids, padding_mask)
         return hidden if self.fill is None else self.tokens.logits(self.fill(hidden))
 
-    def hidden(self, ids: Tensor, real: Tensor | None = None, keep: Tensor | None = None) -> Tensor:
-        real = ids != self.config.pad_id if real is None else real
-        return self.stack(self.embed(ids), Context(real=real, keep=keep))
+    def hidden(self, ids: Tensor, padding_mask: Tensor | None = None, keep: Tensor | None = None) -> Tensor:
+        padding_mask = ids != self.config.pad_id if padding_mask is None else padding_mask
+        return self.stack(self.embed(ids), Context(padding_mask=padding_mask, keep=keep))
 
-    def features(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
+    def features(self, ids: Tensor, padding_mask: Tensor | None = None) -> Tensor:
         """(batch, width): what the classifier sees."""
-        real = ids != self.config.pad_id if real is None else real
+        padding_mask = ids != self.config.pad_id if padding_mask is None else padding_mask
         if self.config.pool == "token":
-            pooled = self.hidden(ids, real, keep=real.int().argmax(1, keepdim=True))[:, 0]
+            pooled = self.hidden(ids, padding_mask, keep=padding_mask.int().argmax(1, keepdim=True))[:, 0]
         else:
-            pooled = self._average(ids, real)
+            pooled = self._average(ids, padding_mask)
         return pooled if self.pooler is None else self.pooler(pooled)
 
     def encode_text(self, ids: Tensor) -> Tensor:
         return F.normalize(self._average(ids, ids != self.config.pad_id).float(), dim=-1)
 
-    def _average(self, ids: Tensor, real: Tensor) -> Tensor:
-        return (self.hidden(ids, real) * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
+    def _average(self, ids: Tensor, padding_mask: Tensor) -> Tensor:
+        counted = padding_mask[..., None]
+        return (self.hidden(ids, padding_mask) * counted).sum(1) / counted.sum(1).clamp(min=1)

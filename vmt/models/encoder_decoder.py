@@ -48,23 +48,23 @@ class EncoderDecoder(Writer):
         self.decoder = second.make_stack(second.make_positions(causal=True), memory_width=config.width)
         initialize(self)
 
-    def forward(self, source: Tensor, target: Tensor, real: Tensor | None = None) -> Tensor:
+    def forward(self, source: Tensor, target: Tensor, padding_mask: Tensor | None = None) -> Tensor:
         """(batch, target tokens, vocabulary): logits of each next token. `target` begins with the start id."""
-        return self.tokens.logits(self.decode(target, self.encode(source, real)))
+        return self.tokens.logits(self.decode(target, self.encode(source, padding_mask)))
 
     def entry_points(self) -> dict[str, EntryPoint]:
         return {"model": EntryPoint("forward", ("ids", "target"), ("logits",))}
 
-    def encode(self, source: Tensor, real: Tensor | None = None) -> Context:
-        """The decoder's context. By default, `real` is wherever `source` is not padding."""
-        real = source != self.config.pad_id if real is None else real
-        about = Context(real=real)
+    def encode(self, source: Tensor, padding_mask: Tensor | None = None) -> Context:
+        """The decoder's context. By default, `padding_mask` is wherever `source` is not padding."""
+        padding_mask = source != self.config.pad_id if padding_mask is None else padding_mask
+        about = Context(padding_mask=padding_mask)
         return Context(causal=True, memory=(self.encoder(self.embed(source), about), about))
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
         return self.decoder(self.embed(ids), ctx)
 
     def begin(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Context]:
-        ids, about = inputs["ids"], Context(real=inputs.get("real"))
+        ids, about = inputs["ids"], Context(padding_mask=inputs.get("padding_mask"))
         memory = self.encoder(self.embed(ids), about), about
         return ids.new_full((len(ids), 1), self.config.start_id), Context(causal=True, memory=memory)

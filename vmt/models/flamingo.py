@@ -110,7 +110,7 @@ class Flamingo(Decoder):
         """(batch, frames, 3, height, width) to (batch, latents, resampler_width)."""
         return self.resampler(self.image.tokens(pixels.flatten(0, 1)).unflatten(0, pixels.shape[:2]))
 
-    def forward(self, ids: Tensor, pixels: Tensor | None = None, real: Tensor | None = None) -> Tensor:  # type: ignore[override]
+    def forward(self, ids: Tensor, pixels: Tensor | None = None, padding_mask: Tensor | None = None) -> Tensor:  # type: ignore[override]
         """(batch, tokens, vocabulary). Each `picture_id` in a row stands for its next picture.
 
         `pixels` is (batch, 3, height, width), with a dimension for pictures after the batch if there are
@@ -121,21 +121,22 @@ class Flamingo(Decoder):
             while pixels.ndim < 6:
                 pixels = pixels.unsqueeze(-4)
             seen = self.look(pixels.flatten(0, 1)).unflatten(0, pixels.shape[:2])
-        return self.tokens.logits(self.decode(ids, self.context(ids, seen, real)))
+        return self.tokens.logits(self.decode(ids, self.context(ids, seen, padding_mask)))
 
-    def context(self, ids: Tensor, seen: Tensor | None, real: Tensor | None = None) -> Context:
+    def context(self, ids: Tensor, seen: Tensor | None, padding_mask: Tensor | None = None) -> Context:
         """Lets each token see the latest picture so far, of `seen` (batch, pictures, latents, width)."""
         memory, owners = self.no_picture.expand(len(ids), -1, -1), ids.new_zeros(1)
-        latest = (ids == self.config.picture_id if real is None else (ids == self.config.picture_id) & real).cumsum(1)
+        marks = ids == self.config.picture_id
+        latest = (marks if padding_mask is None else marks & padding_mask).cumsum(1)
         if seen is not None:
             numbers = torch.arange(seen.shape[1] * seen.shape[2], device=ids.device) // seen.shape[2] + 1
             memory, owners = torch.cat((memory, seen.flatten(1, 2)), 1), torch.cat((owners, numbers))
         visible = latest.clamp(max=0 if seen is None else seen.shape[1])[:, None, :, None] == owners
-        return Context(causal=True, real=real, memory=(memory, Context(visible=visible)))
+        return Context(causal=True, padding_mask=padding_mask, memory=(memory, Context(visible=visible)))
 
     def begin(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Context]:
         """`seen` is what `look` gave for each prompt's pictures."""
-        return inputs["ids"], self.context(inputs["ids"], inputs.get("seen"), inputs.get("real"))
+        return inputs["ids"], self.context(inputs["ids"], inputs.get("seen"), inputs.get("padding_mask"))
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
         return super().decode(ids, ctx if ctx.memory else ctx.but(memory=self.context(ids, None).memory))

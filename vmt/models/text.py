@@ -13,7 +13,7 @@ from vmt.models.base import Config, Model
 from vmt.nn.cache import Cache
 from vmt.nn.context import Context
 from vmt.nn.layers import Layers
-from vmt.nn.vocabulary import Readout, Vocabulary
+from vmt.nn.vocabulary import LMHead, Vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +28,10 @@ class TextConfig(Layers, Config):
     output_scale: float = 1.0
 
     def make_vocabulary(self, writes: bool = True) -> Vocabulary:
-        readout = Readout(self.vocabulary, self.width, self.tied_output, self.output_bias, self.output_scale)
+        lm_head = LMHead(self.vocabulary, self.width, self.tied_output, self.output_bias, self.output_scale)
         root = self.width**0.5
         std, scale = (1 / root, root) if self.scale_embeddings else (0.02, 1.0)
-        return Vocabulary(self.vocabulary, self.width, std, scale, readout if writes else None)
+        return Vocabulary(self.vocabulary, self.width, std, scale, lm_head if writes else None)
 
 
 def example_ids(model: Model, vocabulary: int, batch: int, length: int) -> Tensor:
@@ -86,7 +86,7 @@ class Writer(TextModel):
 
     def begin(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Context]:
         """The tokens that the decoder starts from, and its context. By default, it continues the prompt."""
-        return inputs["ids"], Context(causal=True, real=inputs.get("real"))
+        return inputs["ids"], Context(causal=True, padding_mask=inputs.get("padding_mask"))
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
         """(batch, tokens) to (batch, tokens, width)."""
@@ -99,7 +99,7 @@ class Writer(TextModel):
     def prefill(self, inputs: Mapping[str, Tensor], steps: int, copies: int = 1, static: bool = False) -> DecodingState:
         """Read the prompts, each as `copies` rows, and leave room for `steps` more tokens. See `Cache` for `static`.
 
-        `inputs` holds `ids`, their `real` if some are padded on the left, and whatever else `begin` reads.
+        `inputs` holds `ids`, their `padding_mask` if some are padded on the left, and whatever else `begin` reads.
         """
         ids, ctx = self.begin(inputs)
         if copies > 1:
@@ -108,8 +108,8 @@ class Writer(TextModel):
         count, cache = ids.shape[1], Cache(ids.shape[1] + steps, ids.device, static)
         hidden = self.decode(ids, ctx.but(cache=cache, keep=ids.new_full((1, 1), count - 1) if count > 1 else None))
         cache.advance(count)
-        if (mask := ctx.real) is not None or static:
-            ctx = ctx.but(real=F.pad(torch.ones_like(ids).bool() if mask is None else mask, (0, steps)))
+        if (mask := ctx.padding_mask) is not None or static:
+            ctx = ctx.but(padding_mask=F.pad(torch.ones_like(ids).bool() if mask is None else mask, (0, steps)))
         if ctx.memory and (visible := ctx.memory[1].visible) is not None:  # new tokens see what the last one saw
             ctx = ctx.but(memory=(ctx.memory[0], ctx.memory[1].but(visible=visible[:, :, -1:])))
         return DecodingState(ids, hidden[:, -1], ctx.but(cache=cache), cache)
@@ -117,7 +117,7 @@ class Writer(TextModel):
     def step(self, state: DecodingState, tokens: Tensor) -> None:
         """Read one more token, (rows), in each row."""
         ctx, cache = state.ctx, state.cache
-        if ctx.real is not None:
-            ctx = ctx.but(real=ctx.real.index_fill_(1, cache.position, True)[:, : cache.keys(1)])
+        if ctx.padding_mask is not None:
+            ctx = ctx.but(padding_mask=ctx.padding_mask.index_fill_(1, cache.position, True)[:, : cache.keys(1)])
         state.hidden = self.decode(tokens[:, None], ctx)[:, -1]
         cache.advance(1)

@@ -24,8 +24,8 @@ def narrows(forward: Forward) -> Forward:
 class Context:
     """Immutable and passed down, so that a forward pass never changes a module."""
 
-    real: Tensor | None = None
-    """(batch, keys): false on padding. With a cache it covers the cached tokens too."""
+    padding_mask: Tensor | None = None
+    """(batch, keys): true on tokens and false on padding. With a cache it covers the cached tokens too."""
     causal: bool = False
     visible: Tensor | None = None
     """(batch or 1, 1, queries, keys): which keys each query may see."""
@@ -36,7 +36,7 @@ class Context:
     positions: Tensor | None = None
     """(batch or 1, tokens): each token's place in its sequence, where counting would not give it."""
     rotate: Callable[[Tensor], Tensor] | None = None
-    """Applied to queries and keys once they are split into heads."""
+    """Applied to queries and keys once they are split into heads: RoPE."""
     anchors: Tensor | None = None
     """(batch or 1, tokens, width): added to what queries and keys are made from, but not values."""
     memory: "tuple[Tensor, Context] | None" = None
@@ -48,7 +48,7 @@ class Context:
     @property
     def is_shared(self) -> bool:
         """Whether it says the same of every sample, and so serves any part of a batch."""
-        each = (self.real, self.visible, self.bias, self.positions, self.anchors, self.keep)
+        each = (self.padding_mask, self.visible, self.bias, self.positions, self.anchors, self.keep)
         return not (self.memory or self.cache) and all(tensor is None or len(tensor) == 1 for tensor in each)
 
     def but(self, **changes: Any) -> Self:
@@ -66,8 +66,8 @@ class Context:
         """(batch or 1, tokens): the position of each token of `x`. Cached tokens count, and padding does not."""
         if self.positions is not None:
             return self.positions
-        if self.real is not None:
-            return self.uncached(positions_of(self.real), x)
+        if self.padding_mask is not None:
+            return self.uncached(positions_of(self.padding_mask), x)
         return (self.cache.slots(x.shape[1]) if self.cache else torch.arange(x.shape[1], device=x.device))[None]
 
     def uncached(self, per_key: Tensor, x: Tensor) -> Tensor:
@@ -99,9 +99,9 @@ class Context:
     def mask(self, dtype: torch.dtype) -> Tensor | None:
         """Padding, visibility and bias as one term for the kept queries' scores. Not causality."""
         visible = None if self.visible is None else self.kept(self.visible)
-        if self.real is not None:
-            real = self.real[:, None, None]
-            visible = real if visible is None else visible & real
+        if self.padding_mask is not None:
+            padding_mask = self.padding_mask[:, None, None]
+            visible = padding_mask if visible is None else visible & padding_mask
         bias = self.bias
         if bias is not None:
             bias = (self.kept(bias) if bias.shape[2] > 1 else bias).to(dtype)

@@ -28,7 +28,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 
 class FeedForward(nn.Module):
-    """With `gated`, the activation's output scales a second projection."""
+    """With `gated`, the activation's output scales a second projection: SwiGLU with SiLU, GEGLU with GELU."""
 
     def __init__(self, width: int, hidden: int, activation: nn.Module, bias: bool, gated: bool) -> None:
         super().__init__()

@@ -40,7 +40,7 @@ class Layers:
     """By default, the width over the heads."""
     mlp_ratio: float = 4.0
     activation: str = "gelu"
-    gated_mlp: bool = False
+    gated_mlp: bool = False  # SwiGLU, if the activation is "silu"
     bias: bool = True
     attention_scale: float | None = None
     """By default, one over the root of the head width."""

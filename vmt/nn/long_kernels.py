@@ -52,23 +52,23 @@ class Sparse(Kernel):
     def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
         require(ctx.bias is None and ctx.visible is None, _NO_DENSE_MASKS)
         queries, keys = query.shape[2], key.shape[2]
-        real = key.new_ones(1, keys, dtype=torch.bool) if ctx.real is None else ctx.real
+        padding_mask = key.new_ones(1, keys, dtype=torch.bool) if ctx.padding_mask is None else ctx.padding_mask
         if queries < keys:  # a few new tokens against a cache
-            at = positions_of(real)
-            seen = self.sees(at[:, -queries:, None], at[:, None], ctx.causal) & real[:, None]
+            at = positions_of(padding_mask)
+            seen = self.sees(at[:, -queries:, None], at[:, None], ctx.causal) & padding_mask[:, None]
             return self._attend(query, key, value, seen[:, None])
-        if ctx.real is None:
-            return self._in_blocks(query, key, value, real, ctx.causal)
-        # Blocks count from the first real token, so padding goes last, wherever it was.
-        order = (~real).int().argsort(dim=1, stable=True)
+        if ctx.padding_mask is None:
+            return self._in_blocks(query, key, value, padding_mask, ctx.causal)
+        # Blocks count from the text's first token, so padding goes last, wherever it was.
+        order = (~padding_mask).int().argsort(dim=1, stable=True)
         moved = (each.take_along_dim(order[:, None, :, None], 2) for each in (query, key, value))
-        out = self._in_blocks(next(moved), next(moved), next(moved), real.gather(1, order), ctx.causal)
+        out = self._in_blocks(next(moved), next(moved), next(moved), padding_mask.gather(1, order), ctx.causal)
         return out.take_along_dim(order.argsort(1)[:, None, :, None], 2)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, seen: Tensor) -> Tensor:
         return fused_attention(query, key, value, additive(seen, query.dtype), self.scale, self.active_dropout)
 
-    def _in_blocks(self, query: Tensor, key: Tensor, value: Tensor, real: Tensor, causal: bool) -> Tensor:
+    def _in_blocks(self, query: Tensor, key: Tensor, value: Tensor, padding_mask: Tensor, causal: bool) -> Tensor:
         batch, _, tokens, _ = query.shape
         span, shared, device = self.span, min(self.global_tokens, tokens), query.device
         count = -(-tokens // span)
@@ -77,7 +77,7 @@ class Sparse(Kernel):
         key_at = (table[..., None] * span + torch.arange(span, device=device)).view(count, 1, -1)
         seen = self.near(query_at, key_at) & (key_at >= shared) & (key_at < tokens)
         key_at = torch.cat((torch.arange(shared, device=device).expand(count, 1, -1), key_at), 2)
-        seen = F.pad(seen, (shared, 0), value=True) & real[:, key_at.clamp(0, tokens - 1)]
+        seen = F.pad(seen, (shared, 0), value=True) & padding_mask[:, key_at.clamp(0, tokens - 1)]
         if causal:
             seen = seen & (key_at <= query_at)
 
@@ -94,9 +94,8 @@ class Sparse(Kernel):
         out = self._attend(query_blocks, keys, values, seen.flatten(0, 1)[:, None])
         out = out.unflatten(0, (batch, count)).transpose(1, 2).flatten(2, 3)[:, :, :tokens]
         if shared and not causal:
-            out = torch.cat(
-                (self._attend(query[:, :, :shared], key, value, real[:, None, None]), out[:, :, shared:]), 2
-            )
+            first = self._attend(query[:, :, :shared], key, value, padding_mask[:, None, None])
+            out = torch.cat((first, out[:, :, shared:]), 2)
         return out
 
 
@@ -128,9 +127,8 @@ def _far_blocks(block: int, causal: bool, count: int) -> list[int]:
     before = max(block - 1, 0)
     choices, draws = before if causal else 2 * before + count, random.Random(block)
     picked = {int(draws.random() * choices) for _ in range(count)} if choices else set()  # only `random` is stable
-    return [each if each < before else each - before + block + 2 for each in sorted(picked)] + [-1] * (
-        count - len(picked)
-    )
+    blocks = [each if each < before else each - before + block + 2 for each in sorted(picked)]
+    return blocks + [-1] * (count - len(blocks))
 
 
 class Segments(Sparse):
@@ -157,8 +155,8 @@ class LowRank(Kernel):
         require(ctx.bias is None and ctx.visible is None, _NO_DENSE_MASKS)
         require(key.shape[2] <= len(self.mix), f"{key.shape[2]} tokens are more than the config's length")
         mix = self.mix[: key.shape[2]]
-        if ctx.real is not None:
-            mix = (F.embedding(positions_of(ctx.real), self.mix) * ctx.real[..., None])[:, None]
+        if ctx.padding_mask is not None:
+            mix = (F.embedding(positions_of(ctx.padding_mask), self.mix) * ctx.padding_mask[..., None])[:, None]
         mix = mix.mT.to(key.dtype)
         return fused_attention(ctx.kept(query), mix @ key, mix @ value, None, self.scale, self.active_dropout)
 
@@ -177,4 +175,5 @@ class RandomFeatures(Kernel):
         queries, causal = query.shape[2], ctx.causal and query.shape[2] > 1
         if causal:  # with a cache, the queries are the last tokens
             query = F.pad(query, (0, 0, key.shape[2] - queries, 0))
-        return feature_attention(query, key, value, self.features, self.scale, ctx.real, causal)[:, :, -queries:]
+        out = feature_attention(query, key, value, self.features, self.scale, ctx.padding_mask, causal)
+        return out[:, :, -queries:]

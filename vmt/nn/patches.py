@@ -25,5 +25,5 @@ class Patches(nn.Module):
         return squares.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2), (rows, columns)
 
     def forward(self, squares: Tensor) -> Tensor:
-        # Under autocast the product is in half precision; the residual stream should not be.
+        # Under autocast the matmul is in half precision; the residual stream should not be.
         return self.project(squares).to(squares.dtype)

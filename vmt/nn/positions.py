@@ -56,7 +56,7 @@ class Sinusoidal(nn.Module):
         return x + ops.sinusoids(_angles(x, ctx, x.shape[-1] // 2, self.prefix)).to(x.dtype), ctx
 
 
-class Rotary(nn.Module):
+class RoPE(nn.Module):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         multiple = 4 if layout.grid else 2
@@ -65,7 +65,7 @@ class Rotary(nn.Module):
 
     def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
         angle = _angles(x, ctx, self.pairs, self.prefix)[:, None]
-        return x, ctx.but(rotate=partial(ops.rotate, cos=angle.cos(), sin=angle.sin()))
+        return x, ctx.but(rotate=partial(ops.apply_rope, cos=angle.cos(), sin=angle.sin()))
 
 
 class Learned(nn.Module):
@@ -96,7 +96,7 @@ class BucketBias(nn.Module):
         self.table = nn.Parameter(nn.init.normal_(torch.empty(buckets, heads), std=0.02))
 
     def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
-        # With a cache, padding lies before a sequence and never inside it, so indices give distances.
+        # With a KV cache, padding lies before a sequence and never inside it, so indices give distances.
         keys = torch.arange(ctx.cache.keys(x.shape[1]), device=x.device)[None] if ctx.cache else ctx.places(x)
         offset = keys[:, None, :] - ctx.uncached(keys, x)[:, :, None]
         buckets = ops.distance_buckets(offset, len(self.table), self.reach, self.two_sided)
@@ -136,6 +136,6 @@ POSITIONS: dict[str, Callable[[Layout], nn.Module]] = {
     "learned": Learned,
     "learned_antialiased": partial(Learned, antialias=True),
     "relative": _relative,
-    "rotary": Rotary,
+    "rotary": RoPE,
 }
 """The schemes that a config can name. Add to it to use your own."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from vmt.ops.token_loss import token_loss
 
 
-class Readout(nn.Module):
+class LMHead(nn.Module):
     """Logits from the input embeddings themselves or, if they are not `tied`, from weights of its own."""
 
     def __init__(self, size: int, width: int, tied: bool = True, bias: bool = False, scale: float = 1.0) -> None:
@@ -24,9 +24,9 @@ class Readout(nn.Module):
 
 
 class Vocabulary(nn.Module):
-    def __init__(self, size: int, width: int, std: float, scale: float = 1.0, readout: Readout | None = None) -> None:
+    def __init__(self, size: int, width: int, std: float, scale: float = 1.0, lm_head: LMHead | None = None) -> None:
         super().__init__()
-        self.scale, self.readout = scale, readout
+        self.scale, self.readout = scale, lm_head  # stored weights know the LM head by this name
         self.weight = nn.Parameter(nn.init.normal_(torch.empty(size, width), std=std))
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -44,5 +44,5 @@ class Vocabulary(nn.Module):
         hidden, targets = hidden.flatten(0, -2), targets.flatten()
         if hidden.is_cpu:  # a GPU would have to wait for their count
             hidden, targets = hidden[targets >= 0], targets[targets >= 0]
-        readout = self.readout
-        return token_loss(hidden * readout.scale, readout.matrix(self.weight), readout.bias, targets, smoothing)
+        lm_head = self.readout
+        return token_loss(hidden * lm_head.scale, lm_head.matrix(self.weight), lm_head.bias, targets, smoothing)

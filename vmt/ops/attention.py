@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# Up to this many scores for each head, two bf16 matrix products beat torch's fused CPU kernel.
+# Up to this many scores for each head, two bf16 matmuls beat torch's fused CPU kernel.
 _FEW_SCORES = 640 * 640
 _LOG2_E = 1.4426950408889634
 _TRITON = os.environ.get("VMT_WINDOW_KERNEL") == "triton"  # not the default, as it has never been timed on a GPU
@@ -72,22 +72,22 @@ class _Unshifted(torch.autograd.Function):
         return out, sums
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, mask, weights, sums, out = ctx.saved_tensors
         heads, zero = out.shape[:2], query.new_zeros(())
-        slope = torch.div(slope, sums, out=out.new_empty(out.shape))
-        shared, slope = (slope * out).sum(-1, keepdim=True).flatten(0, 1), slope.flatten(0, 1)
-        to_scores = torch.baddbmm(shared, slope, value.mT, beta=-1).mul_(weights)
-        to_query = torch.baddbmm(zero, to_scores, key, beta=0, alpha=ctx.scale)
-        to_key = torch.baddbmm(zero, to_scores.mT, query, beta=0, alpha=ctx.scale)
-        to_mask = None
+        grad = torch.div(grad, sums, out=out.new_empty(out.shape))
+        shared, grad = (grad * out).sum(-1, keepdim=True).flatten(0, 1), grad.flatten(0, 1)
+        grad_scores = torch.baddbmm(shared, grad, value.mT, beta=-1).mul_(weights)
+        grad_query = torch.baddbmm(zero, grad_scores, key, beta=0, alpha=ctx.scale)
+        grad_key = torch.baddbmm(zero, grad_scores.mT, query, beta=0, alpha=ctx.scale)
+        grad_mask = None
         if ctx.needs_input_grad[3]:
-            to_mask = _by_mask(to_scores.unflatten(0, heads), mask).sum_to_size(mask.shape)
-        return *(each.unflatten(0, heads) for each in (to_query, to_key, weights.mT @ slope)), to_mask, None
+            grad_mask = _by_mask(grad_scores.unflatten(0, heads), mask).sum_to_size(mask.shape)
+        return *(each.unflatten(0, heads) for each in (grad_query, grad_key, weights.mT @ grad)), grad_mask, None
 
 
 def unshifted_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor | None:
-    """For a CPU, where finding each row's largest score takes longer than both products.
+    """For a CPU, where finding each row's largest score takes longer than both matmuls.
 
     Softmax subtracts it only to keep the exponentials in range. The rows' sums show whether they were
     anyway; if not, the result is None.

@@ -15,15 +15,15 @@ def orthogonal_features(count: int, width: int) -> Tensor:
 
 
 def feature_attention(
-    query: Tensor, key: Tensor, value: Tensor, features: Tensor, scale: float, real: Tensor | None, causal: bool
+    query: Tensor, key: Tensor, value: Tensor, features: Tensor, scale: float, padding_mask: Tensor | None, causal: bool
 ) -> Tensor:
     """An estimate of softmax attention. If it is causal, there are as many queries as keys."""
     with torch.autocast(query.device.type, enabled=False):  # the exponentials need fp32's range
         query, key = query.float() * scale**0.5, key.float() * scale**0.5
         asks = (query @ features.T).softmax(-1)  # a factor on all of a query's features cancels
         offers = (key @ features.T - key.square().sum(-1, keepdim=True) / 2).exp() + 1e-12
-        if real is not None:
-            offers = offers * real[:, None, :, None]
+        if padding_mask is not None:
+            offers = offers * padding_mask[:, None, :, None]
         counted = F.pad(value.float(), (0, 1), value=1.0)  # the last channel sums the weights
         sums = _running_sums(asks, offers, counted) if causal else asks @ (offers.mT @ counted)
         return (sums[..., :-1] / sums[..., -1:].clamp(min=1e-15)).to(value.dtype)

@@ -31,8 +31,8 @@ def sinusoids(angle: Tensor) -> Tensor:
     return torch.cat((angle.sin(), angle.cos()), -1)
 
 
-def rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Turn each pair (i, i + head_width / 2) of (batch, heads, tokens, head_width) by its angle."""
+def apply_rope(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """RoPE: turn each pair (i, i + head_width / 2) of (batch, heads, tokens, head_width) by its angle."""
     first, second = heads.chunk(2, -1)
     return torch.cat((first * cos - second * sin, second * cos + first * sin), -1).to(heads.dtype)
 
@@ -55,9 +55,9 @@ def distance_buckets(offset: Tensor, buckets: int, reach: int, two_sided: bool) 
     return side + torch.where(distance < near, distance, far.clamp(max=buckets - 1))
 
 
-def positions_of(real: Tensor) -> Tensor:
-    """Positions that count real tokens only, so that padding on either side changes nothing."""
-    return (real.cumsum(1) - 1).clamp(min=0)
+def positions_of(padding_mask: Tensor) -> Tensor:
+    """Positions that skip padding, so that it changes nothing on either side."""
+    return (padding_mask.cumsum(1) - 1).clamp(min=0)
 
 
 def extent_sinusoids(grid: Grid, width: int, device: torch.device) -> Tensor:

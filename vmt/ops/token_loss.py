@@ -36,10 +36,13 @@ class _ChunkedLoss(torch.autograd.Function):
         rows = max(256, _LOGITS_AT_ONCE["cpu" if hidden.is_cpu else "other"] // len(weight))
         low_weight, low_bias = weight.to(dtype), None if bias is None else bias.to(dtype)
         loss, wanted = torch.zeros((), device=hidden.device), any(ctx.needs_input_grad)
-        to_hidden, to_weight = torch.zeros_like(hidden), torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
-        to_bias = None if bias is None else torch.zeros_like(bias)
-        for x, target, to_x in zip(
-            hidden.to(dtype).split(rows), targets[:, None].split(rows), to_hidden.split(rows), strict=True
+        grad_hidden, grad_weight = (
+            torch.zeros_like(hidden),
+            torch.zeros_like(weight) if ctx.needs_input_grad[1] else None,
+        )
+        grad_bias = None if bias is None else torch.zeros_like(bias)
+        for x, target, grad_x in zip(
+            hidden.to(dtype).split(rows), targets[:, None].split(rows), grad_hidden.split(rows), strict=True
         ):
             counted, target = target >= 0, target.clamp(min=0)
             logits = F.linear(x, low_weight, low_bias)
@@ -50,12 +53,12 @@ class _ChunkedLoss(torch.autograd.Function):
             if wanted:
                 right = torch.arange(len(x), device=x.device), target[:, 0]
                 chances[right] = (chances[right].float() - (1 - smoothing)).to(dtype)
-                to_x.copy_(chances @ low_weight * counted)
-                if to_weight is not None:
-                    to_weight += chances.T @ (x * counted)
-                if to_bias is not None:
-                    to_bias += (counted.T.to(dtype) @ chances)[0]
-        ctx.save_for_backward(to_hidden, to_weight, to_bias)
+                grad_x.copy_(chances @ low_weight * counted)
+                if grad_weight is not None:
+                    grad_weight += chances.T @ (x * counted)
+                if grad_bias is not None:
+                    grad_bias += (counted.T.to(dtype) @ chances)[0]
+        ctx.save_for_backward(grad_hidden, grad_weight, grad_bias)
         return loss
 
     @staticmethod

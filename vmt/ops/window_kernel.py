@@ -33,10 +33,10 @@ def _attend(
     values: Any,
     biases: Any,
     outputs: Any,
-    to_queries: Any,
-    to_keys: Any,
-    to_values: Any,
-    to_biases: Any,
+    grad_queries: Any,
+    grad_keys: Any,
+    grad_values: Any,
+    grad_biases: Any,
     strides: Any,
     out_strides: Any,
     scale: Any,
@@ -53,32 +53,32 @@ def _attend(
     place, head = tl.program_id(0) % period, tl.program_id(1)
     first = tl.program_id(0) // period * REPEATS
     rows, columns = tl.arange(0, ROWS), tl.arange(0, COLUMNS)
-    real = rows < TOKENS
+    in_window = rows < TOKENS
     pairs = ((place * tl.num_programs(1) + head) * TOKENS + rows[:, None]) * TOKENS + rows[None, :]
-    bias = tl.load(biases + pairs, real[:, None] & real[None, :], other=0.0).to(tl.float32)
-    bias = tl.where(real[None, :], bias, float("-inf"))
-    to_bias = tl.zeros((ROWS, ROWS), tl.float32)
+    bias = tl.load(biases + pairs, in_window[:, None] & in_window[None, :], other=0.0).to(tl.float32)
+    bias = tl.where(in_window[None, :], bias, float("-inf"))
+    grad_bias = tl.zeros((ROWS, ROWS), tl.float32)
     for repeat in range(REPEATS):
         window = (first + repeat) * period + place
-        inside = real[:, None] & (columns < WIDTH)[None, :] & (window < windows)
+        inside = in_window[:, None] & (columns < WIDTH)[None, :] & (window < windows)
         at, out_at = _tile(window, head, strides, rows, columns), _tile(window, head, out_strides, rows, columns)
         query, key = tl.load(queries + at, inside, other=0.0), tl.load(keys + at, inside, other=0.0)
         value = tl.load(values + at, inside, other=0.0)
         weights = _weights(query, key, bias, scale)
         if BACKWARD:
-            slope = tl.load(outputs + out_at, inside, other=0.0)
-            to_weights = tl.dot(slope, tl.trans(value), input_precision="ieee")
-            to_scores = weights * (to_weights - tl.sum(weights * to_weights, 1)[:, None])
-            to_bias += to_scores
-            scaled = (to_scores * scale).to(query.dtype)
-            tl.store(to_queries + out_at, tl.dot(scaled, key, input_precision="ieee"), inside)
-            tl.store(to_keys + out_at, tl.dot(tl.trans(scaled), query, input_precision="ieee"), inside)
-            mixing = tl.trans(weights.to(slope.dtype))
-            tl.store(to_values + out_at, tl.dot(mixing, slope, input_precision="ieee"), inside)
+            grad = tl.load(outputs + out_at, inside, other=0.0)
+            grad_weights = tl.dot(grad, tl.trans(value), input_precision="ieee")
+            grad_scores = weights * (grad_weights - tl.sum(weights * grad_weights, 1)[:, None])
+            grad_bias += grad_scores
+            scaled = (grad_scores * scale).to(query.dtype)
+            tl.store(grad_queries + out_at, tl.dot(scaled, key, input_precision="ieee"), inside)
+            tl.store(grad_keys + out_at, tl.dot(tl.trans(scaled), query, input_precision="ieee"), inside)
+            mixing = tl.trans(weights.to(grad.dtype))
+            tl.store(grad_values + out_at, tl.dot(mixing, grad, input_precision="ieee"), inside)
         else:
             tl.store(outputs + out_at, tl.dot(weights.to(value.dtype), value, input_precision="ieee"), inside)
     if BACKWARD:
-        tl.atomic_add(to_biases + pairs, to_bias, real[:, None] & real[None, :])
+        tl.atomic_add(grad_biases + pairs, grad_bias, in_window[:, None] & in_window[None, :])
 
 
 def _by_token(like: Tensor) -> Tensor:
@@ -86,14 +86,14 @@ def _by_token(like: Tensor) -> Tensor:
     return like.new_empty(like.transpose(1, 2).shape).transpose(1, 2)
 
 
-def _launch(inputs: tuple[Tensor, ...], output: Tensor, slopes: list[Tensor] | None, scale: float) -> None:
+def _launch(inputs: tuple[Tensor, ...], output: Tensor, grads: list[Tensor] | None, scale: float) -> None:
     query, bias = inputs[0], inputs[3]
     (windows, heads, tokens, width), period = query.shape, len(bias)
-    repeats = _PICTURES_PER_PROGRAM if slopes else 1
+    repeats = _PICTURES_PER_PROGRAM if grads else 1
     grid = period * triton.cdiv(windows // period, repeats), heads
     tile = [max(16, triton.next_power_of_2(side)) for side in (tokens, width)]
     shapes = query.stride()[:3], output.stride()[:3], scale, windows, period, tokens, width, *tile
-    _attend[grid](*inputs, output, *(slopes or [output] * 4), *shapes, repeats, bool(slopes))
+    _attend[grid](*inputs, output, *(grads or [output] * 4), *shapes, repeats, bool(grads))
 
 
 class _WindowAttention(torch.autograd.Function):
@@ -105,11 +105,11 @@ class _WindowAttention(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         *heads, bias = ctx.saved_tensors
-        slopes = [*map(_by_token, heads), torch.zeros_like(bias, dtype=torch.float32)]
-        _launch(ctx.saved_tensors, slope.transpose(1, 2).contiguous().transpose(1, 2), slopes, ctx.scale)
-        return *slopes[:3], slopes[3].to(bias.dtype), None
+        grads = [*map(_by_token, heads), torch.zeros_like(bias, dtype=torch.float32)]
+        _launch(ctx.saved_tensors, grad.transpose(1, 2).contiguous().transpose(1, 2), grads, ctx.scale)
+        return *grads[:3], grads[3].to(bias.dtype), None
 
 
 def window_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float) -> Tensor:

@@ -61,8 +61,8 @@ class _Reorder(torch.autograd.Function):
         return x.index_select(1, order)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None, None]:
-        return slope.index_select(1, *ctx.saved_tensors), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad.index_select(1, *ctx.saved_tensors), None, None
 
 
 def into_windows(x: Tensor, plan: Windows) -> Tensor:

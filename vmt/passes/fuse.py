@@ -16,7 +16,7 @@ from vmt.passes.rewrite import replace_modules
 
 
 class FusedFromSelf(FromSelf):
-    """Queries, keys and values from one product."""
+    """Queries, keys and values from one matmul."""
 
     def __init__(self, separate: FromSelf) -> None:
         nn.Module.__init__(self)

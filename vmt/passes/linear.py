@@ -76,7 +76,7 @@ class InferenceLinear(InferenceLayer):
 
 
 def pack_blocks(model: nn.Module, dtype: torch.dtype, attention: torch.dtype) -> None:
-    """Run the products of the residuals' branches in `dtype`, and attention itself in its own type."""
+    """Run the matmuls of the residuals' branches in `dtype`, and attention itself in its own type."""
 
     def pack(module: nn.Module) -> nn.Module | None:
         if isinstance(module, FeedForward) and isinstance(module.up, nn.Linear):
@@ -108,7 +108,7 @@ def pack_blocks(model: nn.Module, dtype: torch.dtype, attention: torch.dtype) ->
 
 
 def pack_linears(model: nn.Module, dtype: torch.dtype) -> None:
-    """Run all products that are not yet packed in `dtype`. The residual stream, norms and heads stay in fp32."""
+    """Run all matmuls that are not yet packed in `dtype`. The residual stream, norms and heads stay in fp32."""
     pack_blocks(model, dtype, dtype)
 
     # What a model holds directly is a head: it sees few rows, and its rounding decides the answer.

@@ -1,22 +1,22 @@
-"""A vocabulary's output product in low precision, without losing the choice of token."""
+"""The LM head's matmul in low precision, without losing the choice of token."""
 
 import torch
 from torch import Tensor, nn
 
-from vmt.nn.vocabulary import Readout, Vocabulary
+from vmt.nn.vocabulary import LMHead, Vocabulary
 from vmt.ops.selection import best_of
 from vmt.passes.linear import InferenceLinear, linear_from
 
 _CHECKED = 8
 
 
-class PackedReadout(Readout):
+class PackedLMHead(LMHead):
     """All logits roughly, then the best few again in fp32."""
 
-    def __init__(self, readout: Readout, embeddings: Tensor, dtype: torch.dtype) -> None:
+    def __init__(self, lm_head: LMHead, embeddings: Tensor, dtype: torch.dtype) -> None:
         nn.Module.__init__(self)
-        self.weight, self.bias, self.scale = readout.weight, readout.bias, readout.scale
-        self.exact, matrix = dtype == torch.float32, readout.matrix(embeddings)
+        self.weight, self.bias, self.scale = lm_head.weight, lm_head.bias, lm_head.scale
+        self.exact, matrix = dtype == torch.float32, lm_head.matrix(embeddings)
         # What all logits share can be ten times their spread, and would take the digits that they have.
         self.shared = nn.Buffer(matrix.mean(0), persistent=False)
         self.rough = InferenceLinear(linear_from(matrix - self.shared, self.bias), dtype, torch.float32)
@@ -41,7 +41,7 @@ class PackedReadout(Readout):
         return self.rough(rows)
 
 
-def pack_readouts(model: nn.Module, dtype: torch.dtype) -> None:
+def pack_lm_heads(model: nn.Module, dtype: torch.dtype) -> None:
     for vocabulary in list(model.modules()):
-        if isinstance(vocabulary, Vocabulary) and type(vocabulary.readout) is Readout:
-            vocabulary.readout = PackedReadout(vocabulary.readout, vocabulary.weight, dtype)
+        if isinstance(vocabulary, Vocabulary) and type(vocabulary.readout) is LMHead:
+            vocabulary.readout = PackedLMHead(vocabulary.readout, vocabulary.weight, dtype)

@@ -53,7 +53,7 @@ def make_room_for_adapters(model: nn.Module, tensors: Mapping[str, Tensor]) -> N
 
 
 def adapter_rank(model: nn.Module) -> int:
-    """0 without adapters."""
+    """The LoRA rank, or 0 without adapters."""
     return next((len(layer.lora_down) for layer in model.modules() if isinstance(layer, LoRALinear)), 0)
 
 

@@ -59,8 +59,8 @@ def record_attention(model: M, run: Callable[[M], Tensor], explain: bool = False
         result = run(model.eval())
     if not explain:
         return records
-    slopes = torch.autograd.grad(result, [record.weights for record in records.values()])
+    grads = torch.autograd.grad(result, [record.weights for record in records.values()])
     return {
-        name: Record((record.weights.detach() * slope).clamp(min=0), record.grid)
-        for (name, record), slope in zip(records.items(), slopes, strict=True)
+        name: Record((record.weights.detach() * grad).clamp(min=0), record.grid)
+        for (name, record), grad in zip(records.items(), grads, strict=True)
     }
