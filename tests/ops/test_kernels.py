@@ -51,7 +51,7 @@ def test_scores_out_of_range_take_the_usual_route(shift):
     heads, mask = torch.randn(3, 2, 2, 5, 8).bfloat16(), torch.zeros(2, 1, 5, 5).bfloat16()
     mask[1, 0, 2] = shift
     assert unshifted_attention(*heads, mask, 0.3) is None
-    assert torch.equal(fused_attention(*heads, mask, 0.3), plain_attention(*heads, mask, 0.3))
+    assert torch.equal(fused_attention(*heads, mask, 0.3, 0), plain_attention(*heads, mask, 0.3))
 
 
 @pytest.mark.parametrize("floor", [None, -0.28])

@@ -10,7 +10,6 @@ from vmt.base.card import Generation
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require
 from vmt.base.files import PathLike
-from vmt.data.batches import derive_seed
 from vmt.infer.generation import Sampling, steps
 from vmt.infer.optimize import Mode
 from vmt.infer.writing import rules_for, write_all
@@ -46,19 +45,17 @@ class Generator:
 
     def answer(self, prompts: Sequence[list[int]], **options: Any) -> list[str]:
         """The same, for what `prompt` gave."""
-        rules, sampling, seed = self._settings(**options)
-        written = write_all(self.model, prompts, rules, sampling, seed)
+        rules, sampling = self._settings(**options)
+        written = write_all(self.model, prompts, rules, sampling)
         self._report_unfinished(written, rules)
         return [self._text(ids) for ids in written]
 
     def stream(self, text: str, max_tokens: int | None = None, **options: Any) -> Iterator[str]:
         """The pieces of one text, as they are written. A beam search could not tell them before its end."""
         require(options.pop("beams", None) in (None, 1), "streaming cannot go with a beam search")
-        rules, sampling, seed = self._settings(max_tokens=max_tokens, beams=1, **options)
+        rules, sampling = self._settings(max_tokens=max_tokens, beams=1, **options)
         prompt, ids, shown = self.prompt(text), [], ""
-        for ((_, token),) in steps(
-            self.model, [prompt], rules_for(self.model, prompt, rules), sampling, [derive_seed(seed, 0)]
-        ):
+        for ((_, token),) in steps(self.model, [prompt], rules_for(self.model, prompt, rules), sampling):
             ids.append(token)
             whole = self._text(ids).rstrip("\ufffd")  # a character may span several tokens
             if len(whole) > len(shown):
@@ -80,15 +77,13 @@ class Generator:
             raise VmtError(f"{text[:40]!r}…: {error}") from None
         return ids
 
-    def _settings(self, **options: Any) -> tuple[Generation, Sampling | None, int]:
+    def _settings(self, **options: Any) -> tuple[Generation, Sampling | None]:
         given = {name: value for name, value in options.items() if value is not None}
         random = {name: given.pop(name) for name in ("temperature", "top_k", "top_p", "seed") if name in given}
         if random.get("temperature") == 0:  # the limit of sampling is the greedy choice
             random = {}
         require(not random or given.setdefault("beams", 1) == 1, "sampling cannot go with a beam search")
-        sampled, seed = bool(random), random.pop("seed", secrets.randbits(62))
-        require(seed >= 0, f"seed must be zero or more, not {seed}")
-        return replace(self.rules, **given), Sampling(**random) if sampled else None, seed
+        return replace(self.rules, **given), Sampling(**{"seed": secrets.randbits(62)} | random) if random else None
 
     def _text(self, ids: list[int]) -> str:
         text = self.tokenizer.decode(ids)

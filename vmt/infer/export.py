@@ -51,22 +51,18 @@ def export(
         torch.default_generator.manual_seed(0)
         difference = write(plain_twin(model).cpu().eval(), Path(place), mode == "fastest")
         advice = "export it as ONNX" if format != "onnx" else "nothing was written"
-        require(
-            difference <= tolerance, f"the exported model is off by {difference:.2g}, above {tolerance:g}; {advice}"
-        )
+        problem = f"the exported model is off by {difference:.2g}, above {tolerance:g}"
+        require(difference <= tolerance, f"{problem}; {advice}")
         files = sorted(path.name for path in Path(place).iterdir())
         foreign = [name for name in files if os.path.lexists(out / name) and name not in earlier]
         require(not foreign, f"{out} holds {foreign[:1] and foreign[0]} of something else; choose another folder")
-        write_json(
-            out / _RECORD, {"format": _FORMAT, "layout": format, "files": sorted({*files, *earlier})}, _is_record
-        )
+        record = {"format": _FORMAT, "layout": format, "files": sorted({*files, *earlier})}
+        write_json(out / _RECORD, record, _is_record)
         for name in files:
             shutil.move(Path(place, name), out / name)
     for name in set(earlier) - set(files):
         (out / Path(name).name).unlink(missing_ok=True)
-    write_json(
-        out / _RECORD, {"format": _FORMAT, "layout": format, "files": files, "difference": difference}, _is_record
-    )
+    write_json(out / _RECORD, record | {"files": files, "difference": difference}, _is_record)
     return Export(files, difference)
 
 

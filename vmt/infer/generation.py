@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vmt.base.card import Generation
 from vmt.base.errors import NOT_NUMBERS, require
+from vmt.data.batches import derive_seed
 from vmt.models.text import Writer
 from vmt.ops.selection import best_of
 
@@ -22,11 +23,15 @@ class Sampling:
     temperature: float = 1.0
     top_k: int | None = None
     top_p: float = 1.0
+    seed: int = 0
+    numbers: Sequence[int] = ()
+    """Of the batch's prompts within their job. Each draws by its own, so its batch mates do not change its text."""
 
     def __post_init__(self) -> None:
         require(0 < self.temperature < math.inf, f"temperature must be positive, not {self.temperature}")
         require(self.top_k is None or self.top_k > 0, f"top_k must be positive, not {self.top_k}")
         require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}")
+        require(self.seed >= 0, f"seed must be zero or more, not {self.seed}")
 
     def draw(self, logits: Tensor, chance: Tensor) -> Tensor:
         """A token for each row of (batch, vocabulary), from a uniform `chance` (batch, 1)."""
@@ -108,19 +113,12 @@ def _worth_shrinking(active: int, rows: int) -> bool:
 
 @torch.inference_mode()
 def steps(
-    model: Writer,
-    prompts: Sequence[Ids],
-    rules: Generation,
-    sampling: Sampling | None = None,
-    seeds: Sequence[int] = (),
-    extras: Extras = None,
+    model: Writer, prompts: Sequence[Ids], rules: Generation, sampling: Sampling | None = None, extras: Extras = None
 ) -> Iterator[list[tuple[int, int]]]:
-    """Greedy or sampled decoding: for each step, (prompt's index, token) of those still going.
-
-    Each prompt draws from its own seed, so its batch mates do not change its text.
-    """
+    """Greedy or sampled decoding: for each step, (prompt's index, token) of those still going."""
     decoding = _Decoding(model, prompts, rules, 1, extras)
     rows, going = list(range(len(prompts))), set(range(len(prompts)))
+    seeds = [derive_seed(sampling.seed, number) for number in sampling.numbers or rows] if sampling else []
     draws = [torch.Generator().manual_seed(seed) for seed in seeds]
     while going and decoding.written < decoding.limit:
         scores = decoding.constrain(decoding.logits())
@@ -176,18 +174,13 @@ def beam_search(model: Writer, prompts: Sequence[Ids], rules: Generation, extras
 
 
 def generate(
-    model: Writer,
-    prompts: Sequence[Ids],
-    rules: Generation,
-    sampling: Sampling | None = None,
-    seeds: Sequence[int] = (),
-    extras: Extras = None,
+    model: Writer, prompts: Sequence[Ids], rules: Generation, sampling: Sampling | None = None, extras: Extras = None
 ) -> list[list[int]]:
     """The new tokens for each prompt, with the end token if one was reached."""
     if rules.beams > 1 and not sampling:
         return beam_search(model, prompts, rules, extras)
     written: list[list[int]] = [[] for _ in prompts]
-    for step in steps(model, prompts, rules, sampling, seeds, extras):
+    for step in steps(model, prompts, rules, sampling, extras):
         for row, token in step:
             written[row].append(token)
     return written

@@ -7,7 +7,6 @@ from itertools import groupby
 from vmt.base.card import Generation
 from vmt.base.console import track
 from vmt.base.errors import require
-from vmt.data.batches import derive_seed
 from vmt.data.text import too_long
 from vmt.infer.generation import Extras, Ids, Sampling, generate
 from vmt.models.text import Writer
@@ -25,20 +24,16 @@ def rules_for(model: Writer, prompt: Ids, rules: Generation) -> Generation:
 
 
 def write_all(
-    model: Writer,
-    prompts: Sequence[Ids],
-    rules: Generation,
-    sampling: Sampling | None = None,
-    seed: int = 0,
-    extras: Extras = None,
+    model: Writer, prompts: Sequence[Ids], rules: Generation, sampling: Sampling | None = None, extras: Extras = None
 ) -> list[list[int]]:
     """The new tokens for each prompt. Prompts of like length share a batch."""
     written: list[list[int]] = [[] for _ in prompts]
     batches = list(_batches(model, prompts, rules))
     for fitted, rows in track(batches, "writing", "batches") if len(batches) > 1 else batches:
-        seeds = [derive_seed(seed, row) for row in rows] if sampling else []
         own = {name: each[rows] for name, each in (extras or {}).items()}
-        found = generate(model, [prompts[row] for row in rows], fitted, sampling, seeds, own)
+        found = generate(
+            model, [prompts[row] for row in rows], fitted, sampling and replace(sampling, numbers=rows), own
+        )
         for row, ids in zip(rows, found, strict=True):
             written[row] = ids
     return written

@@ -56,12 +56,11 @@ class Config:
 
     def to_json(self) -> dict[str, Any]:
         """A field that came after a release is marked `omit_default`, so that cards and indexes stay as they were."""
-        omitted = [(field.name, field.default) for field in fields(self) if field.metadata.get("omit_default")]
-        values = dict(
-            pair for field in fields(self) if (pair := (field.name, getattr(self, field.name))) not in omitted
-        )
-        nested = {name: value.to_json() for name, value in values.items() if isinstance(value, Config)}
-        return {"family": self.family, **values, **nested}
+        values: dict[str, Any] = {"family": self.family}
+        for field in fields(self):
+            if (value := getattr(self, field.name)) != field.default or not field.metadata.get("omit_default"):
+                values[field.name] = value.to_json() if isinstance(value, Config) else value
+        return values
 
     @staticmethod
     def from_json(content: dict[str, Any]) -> "Config":
@@ -111,8 +110,12 @@ class Model(nn.Module):
         return ("image",) * bool(self.card.image)
 
     def entry_points(self) -> dict[str, EntryPoint]:
-        """By the name of each one's file. A model with none cannot be exported."""
-        return {}
+        """What export writes, by each file's name. By default, the model's classifier or else its embeddings."""
+        reads = {kind: {"image": "pixels", "text": "ids"}.get(kind, kind) for kind in self.inputs}
+        if self.can("classify"):
+            return {"model": EntryPoint("forward", tuple(reads.values()), ("logits",))}
+        entries = {kind: EntryPoint(f"encode_{kind}", (reads[kind],), ("vectors",)) for kind in reads}
+        return {kind if len(reads) > 1 else "model": each for kind, each in entries.items() if self.can("embed")}
 
     def example_inputs(self, batch: int) -> dict[str, Tensor]:
         """Random inputs for the entry points, by name. For images, smooth noise."""
@@ -212,10 +215,6 @@ class ImageModel(Model):
 
     def encode_image(self, pixels: Tensor) -> Tensor:
         return F.normalize(self.features(pixels).float(), dim=-1)
-
-    def entry_points(self) -> dict[str, EntryPoint]:
-        method, output = ("forward", "logits") if self.card.labels else ("encode_image", "vectors")
-        return {"model": EntryPoint(method, ("pixels",), (output,))}
 
     def pooling_shares(self, patches: int, attention: dict[str, Tensor]) -> Tensor | None:
         """(tokens): each one's share of `features` unless all are alike, given the attention weights by module."""

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.errors import VmtError, require
-from vmt.models.base import Config, EntryPoint, ImageModel, Model, headless_tower
+from vmt.models.base import Config, ImageModel, Model, headless_tower
 from vmt.models.text import example_ids
 from vmt.models.text_tower import TextTowerConfig
 from vmt.models.vit import PRESETS as VITS
@@ -102,10 +102,6 @@ class CLIP(Model):
     @property
     def towers(self) -> list[Model]:
         return [self.image, self.text]
-
-    def entry_points(self) -> dict[str, EntryPoint]:
-        sides = {"image": "pixels", "text": "ids"}
-        return {side: EntryPoint(f"encode_{side}", (name,), ("vectors",)) for side, name in sides.items()}
 
     def example_inputs(self, batch: int) -> dict[str, Tensor]:
         text = self.config.text

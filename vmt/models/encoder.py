@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.errors import choose
-from vmt.models.base import EntryPoint
 from vmt.models.text import TextConfig, TextModel
 from vmt.nn.context import Context
 from vmt.nn.feed_forward import ACTIVATIONS
@@ -57,10 +56,6 @@ class Encoder(TextModel):
 
     def can(self, ability: str) -> bool:
         return super().can(ability) and (ability != "fill_masks" or self.config.fills_masks)
-
-    def entry_points(self) -> dict[str, EntryPoint]:
-        method, output = ("forward", "logits") if self.card.labels else ("encode_text", "vectors")
-        return {"model": EntryPoint(method, ("ids",), (output,))}
 
     def forward(self, ids: Tensor, padding_mask: Tensor | None = None) -> Tensor:
         """(batch, classes) if it has labels; else each token's logits if it fills masks, or its state.

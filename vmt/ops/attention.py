@@ -98,13 +98,7 @@ def unshifted_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor 
 
 
 def fused_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    scale: float,
-    dropout: float = 0.0,
-    causal: bool = False,
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, dropout: float, causal: bool = False
 ) -> Tensor:
     """What `plain_attention` gives, by the fastest route for these tensors."""
     queries, keys = query.shape[-2], key.shape[-2]

@@ -87,18 +87,12 @@ def pack_blocks(model: nn.Module, dtype: torch.dtype, attention: torch.dtype) ->
                 module.down.floor = _ACTIVATION_FLOOR
             module.up = InferenceLinear(module.up, dtype, dtype, module.activation)
             module.activation = nn.Identity()
-        output = outputs.get(module, torch.float32)
+        output = attention if module in projections else dtype if module in known else torch.float32
         return InferenceLinear(module, dtype, output) if isinstance(module, nn.Linear) else None
 
-    # Another mixer computes between its linear layers with fp32 weights of its own.
-    kinds = ((Projections, attention), (Attention | FeedForward, dtype))
-    outputs = {
-        layer: out
-        for each in model.modules()
-        for kind, out in kinds
-        if isinstance(each, kind)
-        for layer in each.modules()
-    }
+    # Any other mixer gets fp32 back, as it may compute with fp32 weights of its own.
+    known = {layer for each in model.modules() if isinstance(each, Attention | FeedForward) for layer in each.modules()}
+    projections = {layer for each in known if isinstance(each, Projections) for layer in each.children()}
     for residual in list(model.modules()):
         if isinstance(residual, Residual):
             narrow = next(residual.norm.parameters()).numel() < _NARROWEST_INT8

@@ -21,9 +21,8 @@ def first_blocks(model: M, share: float) -> M:
     """A model of text with this share of each stack's blocks, and all else as it was."""
     require(0 < share <= 1, f"the share of blocks to keep must be above 0 and at most 1, not {share}")
     depths = {name: getattr(model.config, name, None) for name in ("depth", "decoder_depth")}
-    return like(
-        model, model.config.but(**{name: max(1, round(depth * share)) for name, depth in depths.items() if depth})
-    )
+    fewer = {name: max(1, round(depth * share)) for name, depth in depths.items() if depth}
+    return like(model, model.config.but(**fewer))
 
 
 @torch.no_grad()
