@@ -1,6 +1,7 @@
 """Exports, run by ONNX Runtime and by transformers from their files alone."""
 
 import json
+import re
 
 import numpy as np
 import onnxruntime
@@ -9,7 +10,8 @@ import torch
 import transformers
 
 import vmt
-from tests.helpers import CLIP_B32, SIGLIP, SWIN_T, VIT_S, gap, photos, scrambled, tiny_clip
+from tests.helpers import CLIP_B32, ROOT, SIGLIP, SWIN_T, VIT_S, gap, photos, scrambled, tiny_clip
+from vmt.models.base import Config, EntryPoint, Model
 
 TEXTS = ["A dog runs through the snow.", "two cats", "What a long and winding sentence this one is"]
 
@@ -58,6 +60,37 @@ def test_onnx_takes_any_length_of_text(preset, changes, tmp_path):
         inputs = {"ids": torch.randint(1, 50, shape)}
         inputs |= {"target": torch.randint(1, 50, (shape[0], 6))} if preset == "transformer_tiny" else {}
         assert gap(run_onnx(tmp_path / "model.onnx", **inputs), model(*inputs.values())) < 1e-4
+
+
+def test_a_model_of_any_kind_is_exported_by_its_entry_points(tmp_path):
+    class Forecaster(Model):
+        def __init__(self):
+            super().__init__(vmt.create("vit_micro").config)
+            self.ahead = torch.nn.Linear(12, 3)
+
+        def forecast(self, series):
+            return self.ahead(series)
+
+        def entry_points(self):
+            return {"forecast": EntryPoint("forecast", ("series",), ("values",))}
+
+        def example_inputs(self, batch):
+            return {"series": torch.randn(batch, 12)}
+
+    model, series = Forecaster(), torch.randn(5, 12)
+    vmt.export(model, tmp_path)
+    assert gap(run_onnx(tmp_path / "forecast.onnx", series=series), model.forecast(series)) < 1e-4
+    with pytest.raises(vmt.VmtError, match="flamingo model cannot be exported"):
+        vmt.export(vmt.create("flamingo_micro"), tmp_path / "other")
+
+
+def test_inference_and_passes_never_ask_for_a_family():
+    def below(kind):
+        return [name for each in kind.__subclasses__() for name in (each.__name__, *below(each))]
+
+    asking = rf"(isinstance\([^()]*|type\(\w+\) is (not )?)\b({'|'.join(below(Model) + below(Config))})\b"
+    for path in (*ROOT.glob("vmt/infer/*.py"), *ROOT.glob("vmt/passes/*.py")):
+        assert not re.search(asking, path.read_text()), path
 
 
 def test_int8_onnx_is_small_and_replaces_only_an_export(tmp_path):

@@ -83,7 +83,8 @@ class Generator:
         if random.get("temperature") == 0:  # the limit of sampling is the greedy choice
             random = {}
         require(not random or given.setdefault("beams", 1) == 1, "sampling cannot go with a beam search")
-        return replace(self.rules, **given), Sampling(**{"seed": secrets.randbits(62)} | random) if random else None
+        sampling = replace(Sampling(seed=secrets.randbits(62)), **random) if random else None
+        return replace(self.rules, **given), sampling
 
     def _text(self, ids: list[int]) -> str:
         text = self.tokenizer.decode(ids)

@@ -25,7 +25,7 @@ class Sampling:
     top_p: float = 1.0
     seed: int = 0
     numbers: Sequence[int] = ()
-    """Of the batch's prompts within their job. Each draws by its own, so its batch mates do not change its text."""
+    """Each prompt's number in the whole job. It seeds that prompt's draws, so batch mates do not change them."""
 
     def __post_init__(self) -> None:
         require(0 < self.temperature < math.inf, f"temperature must be positive, not {self.temperature}")

@@ -33,7 +33,7 @@ def attention(
     from vmt.hub.loading import load
 
     model = load(flags.model or DEFAULT_MODEL).to(pick_device(flags.device))
-    drawn = not (model.can("detect") or model.can("caption"))  # their outputs have no one pooled token to follow
+    drawn = not (model.can("detect") or model.can("caption"))  # a map follows one pooled output, which these lack
     require(drawn, f"vmt draws no attention maps for a {model.config.family} model")
     if model.card.image:
         picture = read_image(path, at_least=640)
