@@ -56,8 +56,8 @@ def test_a_sparse_kernel_equals_the_plain_one_under_its_mask(name, causal, token
 def test_random_blocks_are_far_ones():
     kernel = long.BlockSparse(1, 0, 4, 0, 3)
     for block in range(200):
-        real = [each for each in kernel.neighbours(block, False) if each >= 0]
-        assert len(real) == len(set(real)) > 2
+        blocks = [each for each in kernel.neighbours(block, False) if each >= 0]
+        assert len(blocks) == len(set(blocks)) > 2
         assert max(kernel.neighbours(block, True)) == block
 
 
@@ -76,7 +76,7 @@ def test_a_decoder_ignores_the_future_and_padding_and_its_cache_is_exact(kernel)
     cache, parts = Cache(300), []
     for part in ids.split([150, 1, 1, 147, 1], 1):
         parts.append(model.decode(part, Context(causal=True, cache=cache)))
-        cache.length += part.shape[1]
+        cache.advance(part.shape[1])
     assert gap(model.tokens.logits(torch.cat(parts, 1)), whole) < 1e-4
 
 

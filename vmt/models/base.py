@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -55,9 +55,12 @@ class Config:
         return replace(self, **values)
 
     def to_json(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        nested = {name: value.to_json() for name, value in values.items() if isinstance(value, Config)}
-        return {"family": self.family, **values, **nested}
+        """A field that came after a release is marked `omit_default`, so that cards and indexes stay as they were."""
+        values: dict[str, Any] = {"family": self.family}
+        for field in fields(self):
+            if (value := getattr(self, field.name)) != field.default or not field.metadata.get("omit_default"):
+                values[field.name] = value.to_json() if isinstance(value, Config) else value
+        return values
 
     @staticmethod
     def from_json(content: dict[str, Any]) -> "Config":
@@ -68,6 +71,14 @@ class Config:
         return choose("model family", values.pop("family", ""), FAMILIES)().but(**values)
 
 
+class EntryPoint(NamedTuple):
+    """A method that can be exported, with names for the tensors that it takes and gives."""
+
+    method: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
 class Model(nn.Module):
     abilities: ClassVar[tuple[str, ...]] = ()
     """Names from `ABILITIES`, or those that a task of your own asks for."""
@@ -76,6 +87,8 @@ class Model(nn.Module):
     """Of a model that can classify."""
     tokenizer: Tokenizer | None = None
     overflows_fp16 = False
+    packs_texts: bool = False
+    """Whether `encode_text` skips padding and reads shared prefixes once, so that texts need no sorting by length."""
     source: str | Path | None = None
     """The hub id or folder that the weights came from; for an adapter, its base."""
     rounded: dict[str, Tensor] | None = None
@@ -96,6 +109,19 @@ class Model(nn.Module):
         """The kinds of input that it reads."""
         return self.card.inputs
 
+    def entry_points(self) -> dict[str, EntryPoint]:
+        """What export writes, by each file's name. By default, the model's classifier or else its embeddings."""
+        reads = {kind: {"image": "pixels", "text": "ids"}.get(kind, kind) for kind in self.inputs}
+        if self.can("classify"):
+            return {"model": EntryPoint("forward", tuple(reads.values()), ("logits",))}
+        entries = {kind: EntryPoint(f"encode_{kind}", (reads[kind],), ("vectors",)) for kind in reads}
+        return {kind if len(reads) > 1 else "model": each for kind, each in entries.items() if self.can("embed")}
+
+    def example_inputs(self, batch: int) -> dict[str, Tensor]:
+        """Random inputs for the entry points, by name. For images, smooth noise."""
+        blotches = F.interpolate(torch.rand(batch, 3, 12, 12), self.processor.image.size, mode="bilinear")
+        return {"pixels": self.processor.normalize((255 * blotches).byte().permute(0, 2, 3, 1))}
+
     @property
     def processor(self) -> Processor:
         return Processor(self.card, self.tokenizer)
@@ -106,7 +132,7 @@ class Model(nn.Module):
 
     @property
     def precision(self) -> torch.dtype:
-        """The fastest type for this model's matrix products where it is."""
+        """The fastest type for this model's matmuls where it is."""
         return pick_precision(self.device, allow_fp16=not self.overflows_fp16)
 
     def autocast(self) -> torch.autocast:
@@ -189,6 +215,10 @@ class ImageModel(Model):
 
     def encode_image(self, pixels: Tensor) -> Tensor:
         return F.normalize(self.features(pixels).float(), dim=-1)
+
+    def pooling_shares(self, patches: int, attention: dict[str, Tensor]) -> Tensor | None:
+        """(tokens): each one's share of `features` unless all are alike, given the attention weights by module."""
+        return None
 
 
 def headless_tower(config: Config) -> ImageModel:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from vmt.base.errors import VmtError, require
 from vmt.models.base import Config, ImageModel, Model, headless_tower
+from vmt.models.text import example_ids
 from vmt.models.text_tower import TextTowerConfig
 from vmt.models.vit import PRESETS as VITS
 from vmt.models.vit import ViTConfig
@@ -86,6 +87,7 @@ class CLIP(Model):
         self.embedding_width = config.embedding_width
         self.image, self.image_projection = _image_side(config)
         self.text = config.text.build()
+        self.packs_texts = self.text.packs_texts
         self.text_projection = nn.Linear(config.text.width, config.embedding_width, config.text_projection_bias)
         sigmoid = config.scoring == "sigmoid"
         # Not scalars, which FSDP2 rejects.
@@ -100,6 +102,12 @@ class CLIP(Model):
     @property
     def towers(self) -> list[Model]:
         return [self.image, self.text]
+
+    def example_inputs(self, batch: int) -> dict[str, Tensor]:
+        text = self.config.text
+        ids = example_ids(self, text.vocabulary, batch, text.length)
+        ids[0, text.length // 2 - 1] = ids[1:, -1] = text.end_id
+        return super().example_inputs(batch) | {"ids": ids}
 
     def encode_image(self, pixels: Tensor) -> Tensor:
         return _unit(self.image_projection(self.image.features(pixels)))

@@ -6,10 +6,10 @@ from typing import ClassVar
 from torch import Tensor
 
 from vmt.base.errors import require
+from vmt.models.base import EntryPoint
 from vmt.models.text import TextConfig, Writer
 from vmt.nn.context import Context
 from vmt.nn.layers import initialize
-from vmt.ops.positions import positions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,17 +39,12 @@ class Decoder(Writer):
         self.stack = config.make_stack(config.make_positions(causal=True))
         initialize(self, std=0.02)
 
-    def forward(self, ids: Tensor, real: Tensor | None = None) -> Tensor:
-        """(batch, tokens, vocabulary): logits of each next token. Padding on the right needs no `real`."""
-        ctx = Context(causal=True, real=real, positions=None if real is None else positions_of(real))
-        return self.tokens.logits(self.decode(ids, ctx))
+    def forward(self, ids: Tensor, padding_mask: Tensor | None = None) -> Tensor:
+        """(batch, tokens, vocabulary): logits of each next token. Padding on the right needs no `padding_mask`."""
+        return self.tokens.logits(self.decode(ids, Context(causal=True, padding_mask=padding_mask)))
+
+    def entry_points(self) -> dict[str, EntryPoint]:
+        return {"model": EntryPoint("forward", ("ids",), ("logits",))}
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
         return self.stack(self.embed(ids), ctx)
-
-    def begin(self, ids: Tensor, real: Tensor, copies: int) -> tuple[Tensor, Context]:
-        padding = None if real.all() else real.repeat_interleave(copies, 0)
-        return ids.repeat_interleave(copies, 0), Context(causal=True, real=padding)
-
-    def room(self, prompt_length: int) -> int:
-        return self.config.length - prompt_length

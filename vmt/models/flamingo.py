@@ -1,5 +1,6 @@
 """A language model that sees (Alayrac et al. 2022): gated cross-attention to resampled pictures."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -7,14 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from vmt.base.errors import VmtError, require
-from vmt.models.base import Config, ImageModel, headless_tower
+from vmt.models.base import Config, EntryPoint, ImageModel, headless_tower
 from vmt.models.decoder import Decoder, DecoderConfig
 from vmt.models.vit import PRESETS as VITS
 from vmt.nn.context import Context
 from vmt.nn.layers import Layers, initialize
 from vmt.nn.pooling import Resampler
 from vmt.nn.stack import Block, Residual, TanhGate
-from vmt.ops.positions import positions_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +79,7 @@ class Flamingo(Decoder):
         tower.relabel([], [])
         settings = {field.name: getattr(language.config, field.name) for field in fields(DecoderConfig)}
         model = cls(FlamingoConfig(**settings, image=tower.config, picture_id=generation.end_ids[0]).but(**changes))
-        plain = [index for index, block in enumerate(model.stack.blocks) if hasattr(block, "attention")]
+        plain = [index for index, block in enumerate(model.stack.blocks) if not hasattr(block, "cross")]
         for index, block in zip(plain, language.stack.blocks, strict=True):
             model.stack.blocks[index] = block
         for name in ("positions", "input_norm", "norm"):
@@ -103,11 +103,14 @@ class Flamingo(Decoder):
         self.stack.training = mode and self.tokens.weight.requires_grad
         return self
 
+    def entry_points(self) -> dict[str, EntryPoint]:
+        return {}  # the language model's would leave out the pictures
+
     def look(self, pixels: Tensor) -> Tensor:
         """(batch, frames, 3, height, width) to (batch, latents, resampler_width)."""
         return self.resampler(self.image.tokens(pixels.flatten(0, 1)).unflatten(0, pixels.shape[:2]))
 
-    def forward(self, ids: Tensor, pixels: Tensor | None = None, real: Tensor | None = None) -> Tensor:  # type: ignore[override]
+    def forward(self, ids: Tensor, pixels: Tensor | None = None, padding_mask: Tensor | None = None) -> Tensor:  # type: ignore[override]
         """(batch, tokens, vocabulary). Each `picture_id` in a row stands for its next picture.
 
         `pixels` is (batch, 3, height, width), with a dimension for pictures after the batch if there are
@@ -118,25 +121,22 @@ class Flamingo(Decoder):
             while pixels.ndim < 6:
                 pixels = pixels.unsqueeze(-4)
             seen = self.look(pixels.flatten(0, 1)).unflatten(0, pixels.shape[:2])
-        ctx = self.context(ids, seen, real)
-        return self.tokens.logits(self.decode(ids, ctx.but(positions=None if real is None else positions_of(real))))
+        return self.tokens.logits(self.decode(ids, self.context(ids, seen, padding_mask)))
 
-    def context(self, ids: Tensor, seen: Tensor | None, real: Tensor | None = None) -> Context:
+    def context(self, ids: Tensor, seen: Tensor | None, padding_mask: Tensor | None = None) -> Context:
         """Lets each token see the latest picture so far, of `seen` (batch, pictures, latents, width)."""
         memory, owners = self.no_picture.expand(len(ids), -1, -1), ids.new_zeros(1)
-        latest = (ids == self.config.picture_id if real is None else (ids == self.config.picture_id) & real).cumsum(1)
+        marks = ids == self.config.picture_id
+        latest = (marks if padding_mask is None else marks & padding_mask).cumsum(1)
         if seen is not None:
             numbers = torch.arange(seen.shape[1] * seen.shape[2], device=ids.device) // seen.shape[2] + 1
             memory, owners = torch.cat((memory, seen.flatten(1, 2)), 1), torch.cat((owners, numbers))
         visible = latest.clamp(max=0 if seen is None else seen.shape[1])[:, None, :, None] == owners
-        return Context(causal=True, real=real, memory=(memory, Context(visible=visible)))
+        return Context(causal=True, padding_mask=padding_mask, memory=(memory, Context(visible=visible)))
 
-    def with_pictures(self, ids: Tensor, ctx: Context, seen: Tensor) -> Context:
-        return self.context(ids, seen, ctx.real)
+    def begin(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Context]:
+        """`seen` is what `look` gave for each prompt's pictures."""
+        return inputs["ids"], self.context(inputs["ids"], inputs.get("seen"), inputs.get("padding_mask"))
 
     def decode(self, ids: Tensor, ctx: Context) -> Tensor:
-        if ctx.memory is None:
-            ctx = ctx.but(memory=self.context(ids, None).memory)
-        elif ctx.cache and ctx.cache.length and (visible := ctx.memory[1].visible) is not None:
-            ctx = ctx.but(memory=(ctx.memory[0], Context(visible=visible[:, :, -1:])))  # as the prompt's end saw
-        return super().decode(ids, ctx)
+        return super().decode(ids, ctx if ctx.memory else ctx.but(memory=self.context(ids, None).memory))

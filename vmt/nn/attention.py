@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from vmt.nn.context import Context
+from vmt.nn.cache import CrossKVCache, KVCache
+from vmt.nn.context import Context, narrows
 from vmt.nn.kernels import Kernel
 
 Triple = tuple[Tensor, Tensor, Tensor]
@@ -44,8 +45,8 @@ class FromSelf(Projections):
         query, key, value = self.project(x, ctx)
         if ctx.rotate:
             query, key = ctx.rotate(query), ctx.rotate(key)
-        if ctx.cache:
-            key, value = ctx.cache.extend(self, key, value)
+        if cache := ctx.cache:
+            key, value = cache.state(self, lambda: KVCache(key, cache)).extend(key, value, cache)
         return (query, key, value), ctx
 
 
@@ -56,7 +57,7 @@ class FromMemory(Projections):
         assert ctx.memory is not None, "cross-attention needs a memory"
         memory, about = ctx.memory
         if ctx.cache:
-            key, value = ctx.cache.once(self, lambda: self.keys_and_values(memory, about))
+            key, value = ctx.cache.state(self, lambda: CrossKVCache(*self.keys_and_values(memory, about))).tensors
         else:
             key, value = self.keys_and_values(memory, about)
         return (self.queries(x, ctx), key, value), about.but(keep=ctx.keep)
@@ -71,9 +72,10 @@ class Attention(nn.Module):
         super().__init__()
         self.positions, self.project, self.kernel, self.out = positions, project, kernel, out
 
+    @narrows
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
         if self.positions is not None:
             x, ctx = self.positions(x, ctx)
         (query, key, value), ctx = self.project(x, ctx)
-        mixed = self.kernel(query.to(key.dtype), key, value, ctx)  # a cache may hold another precision
+        mixed = ctx.run(self.kernel, query.to(key.dtype), key, value)  # a cache may hold another precision
         return self.out(mixed.transpose(1, 2).flatten(2))
