@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator
 from itertools import pairwise
@@ -27,7 +28,8 @@ def _signature(name: str, function: ast.FunctionDef) -> str:
     function.args.args = [each for each in function.args.args if each.arg not in ("self", "cls")]
     result = f" -> {ast.unparse(function.returns)}" if function.returns and function.name != "__init__" else ""
     is_property = any("property" in ast.unparse(each) for each in function.decorator_list)
-    return f"{name}{result}" if is_property else f"{name}({ast.unparse(function.args)}){result}"
+    arguments = re.sub(r"(?<=\S)=(?=\S)", " = ", ast.unparse(function.args))
+    return f"{name}{result}" if is_property else f"{name}({arguments}){result}"
 
 
 def _members(node: ast.ClassDef) -> Iterator[tuple[str, str]]:

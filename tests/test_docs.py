@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -11,11 +12,13 @@ import openpyxl
 import pytest
 
 from tests.helpers import ROOT, photos, write_classes
+from vmt.apps.evaluation import EVALUATORS
+from vmt.data.inputs.kind import INPUTS
 from vmt.data.samples import shapes
 from vmt.data.text_samples import number_pairs
 from vmt.models import PRESETS
 from vmt.models.base import FAMILIES
-from vmt.nn.layers import KERNELS
+from vmt.nn.layers import KERNELS, MIXERS
 from vmt.nn.positions import POSITIONS
 
 PAGES = {str(page.relative_to(ROOT)): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
@@ -55,9 +58,10 @@ def place(stock, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
     monkeypatch.setattr("vmt.train.ewc._BATCHES", 2)
-    registries = [(each, dict(each)) for each in (KERNELS, POSITIONS, PRESETS, FAMILIES)]
+    registries = [(each, dict(each)) for each in (KERNELS, MIXERS, POSITIONS, PRESETS, FAMILIES, INPUTS, EVALUATORS)]
     yield
-    sys.modules.pop("mine", None)
+    for plugin in ("mine", "waves"):
+        sys.modules.pop(plugin, None)
     for registry, before in registries:
         registry.clear()
         registry.update(before)
@@ -97,6 +101,10 @@ def test_links_lead_somewhere(name):
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_reference_is_up_to_date():
+    assert PAGES["docs/api.md"].read_text() == runpy.run_path(ROOT / "docs/reference.py")["page"]()
 
 
 def test_each_recipe_has_a_page_and_the_folders_page_has_each_key(clip_folder):

@@ -31,6 +31,8 @@ class Caption:
 
 
 class Captioner:
+    """Writes about pictures, with a model that the captioning recipe has trained."""
+
     def __init__(self, model: PathLike | Model, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
         sees = self.runner.model.can("caption")
@@ -53,7 +55,7 @@ class Captioner:
         beams: int | None = None,
         max_tokens: int | None = None,
     ) -> Iterator[Caption]:
-        """The same, in constant memory. Each picture may have a prompt of its own."""
+        """Yield the same results in constant memory. Each picture may have a prompt of its own."""
         outcomes = self.runner.over_files(lambda pixels: self.model.look(pixels[:, None]), pictures)
         prompts = iter(lambda: prompt, None) if isinstance(prompt, str) else prompt
         for group in chunks(zip(outcomes, prompts, strict=False), 64):

@@ -23,6 +23,8 @@ NONE = "none of these"
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """A class's name, its probability from 0 to 1, and its unique id."""
+
     label: str
     score: float
     id: str
@@ -30,15 +32,22 @@ class Label:
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """What a classifier says of one input."""
+
     path: str
-    """Or, for a model of text, the text."""
+    """The file's path or, for a model of text, the text."""
     labels: list[Label] = field(default_factory=list)
     """Best first."""
     error: str | None = None
 
 
 class Classifier:
-    """Takes a model folder, a hub id or a loaded model. A model of text takes strings for pictures."""
+    """Labels pictures with a classifier, or texts if the model reads text.
+
+    `model` is a model folder, a hub id or a loaded model. `mode` is `exact`, `balanced` or `fastest`, and says how
+    much accuracy may be traded for speed. `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`. The other
+    applications take the same three arguments.
+    """
 
     def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
@@ -50,16 +59,16 @@ class Classifier:
         )
 
     def __call__(self, pictures: Pictures, top: int = 5) -> list[Result]:
-        """One result for each input, in order. An unreadable file's result has an `error`."""
+        """Give one result for each input, in order, with its `top` best labels. An unreadable file's has an `error`."""
         return list(self.stream(pictures, top))
 
     def stream(self, pictures: Pictures, top: int = 5) -> Iterator[Result]:
-        """The same, one at a time, in constant memory."""
+        """Yield the same results one at a time, in constant memory."""
         require(top > 0, f"top must be positive, not {top}")
         return (self.result(name, row, top) for name, row in self.logits(pictures))
 
     def logits(self, pictures: Pictures) -> Iterator[Outcome]:
-        """Each input's name, with a logit for each of the card's labels."""
+        """Yield each input's name, with a logit for each of the card's labels or with its `UnreadableFile`."""
         if self.runner.model.inputs != ("text",):
             return self.runner.over_files(self.runner.for_files, pictures)
         return chain.from_iterable(map(self._text_logits, chunks(each_text(pictures), 4096)))

@@ -36,6 +36,8 @@ class Object:
 
 @dataclass(frozen=True, slots=True)
 class Detection:
+    """The objects that were found in one picture."""
+
     path: str
     objects: list[Object] = field(default_factory=list)
     """Best first."""
@@ -43,6 +45,8 @@ class Detection:
 
 
 class Detector:
+    """Finds objects in pictures, and gives each one's label, score and box."""
+
     def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)
         require(self.runner.model.can("detect"), f"{self.runner.name} is not a detector; try {DEFAULT_MODEL}")
@@ -53,7 +57,7 @@ class Detector:
         return list(self.stream(pictures, threshold))
 
     def stream(self, pictures: Pictures, threshold: float = 0.7) -> Iterator[Detection]:
-        """The same, one at a time, in constant memory."""
+        """Yield the same results one at a time, in constant memory."""
         require(0 <= threshold <= 1, f"the threshold must be from 0 to 1, not {threshold}")
 
         def result(name: str, found: tuple[Size, Tensor] | UnreadableFile) -> Detection:

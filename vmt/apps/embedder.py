@@ -18,6 +18,8 @@ DEFAULT_MODEL = "google/siglip-base-patch16-224"
 
 
 class Embedder:
+    """Turns pictures or texts into vectors of unit length. With CLIP or SigLIP, both kinds share one space."""
+
     def __init__(
         self, model: PathLike | Model | Runner = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
     ) -> None:
@@ -26,7 +28,7 @@ class Embedder:
         require(self.width, f"{self.runner.name} writes text or finds objects, and gives no embeddings")
 
     def images(self, pictures: Pictures, *, keep_going: bool = False) -> Tensor:
-        """(inputs, width) in rows of unit length.
+        """Give a tensor of (inputs, width).
 
         An unreadable picture raises. With `keep_going`, it is logged by name and gets a row of NaN.
         """
@@ -41,11 +43,11 @@ class Embedder:
         return torch.stack(rows) if rows else torch.empty(0, self.width)
 
     def stream(self, pictures: Pictures) -> Iterator[Outcome]:
-        """Each input's name with its vector or its error, in order and in constant memory."""
+        """Yield each picture's name with its vector or its error, in order and in constant memory."""
         return self.runner.over_files(self.runner.for_files.encode_image, pictures)
 
     def texts(self, texts: str | Sequence[str]) -> Tensor:
-        """(inputs, width) in rows of unit length."""
+        """Give a tensor of (inputs, width). A text that is too long for the model is cut, and that is logged."""
         texts = list(each_text(texts))
         vectors = torch.empty(len(texts), self.width)
         for rows, batch in self.text_batches(texts):
@@ -53,6 +55,6 @@ class Embedder:
         return vectors
 
     def text_batches(self, texts: Sequence[str]) -> Iterator[tuple[Tensor, Tensor]]:
-        """The same rows a batch at a time, each with its indices."""
+        """Yield the same rows a batch at a time, each batch with its indices into `texts`."""
         ids = self.runner.model.processor.encode(texts)
         return self.runner.over_texts(self.runner.for_texts.encode_text, ids)

@@ -20,7 +20,7 @@ DEFAULT_MODEL = "google/flan-t5-small"
 
 
 class Generator:
-    """An encoder-decoder gives its answer; a language model gives what follows the prompt."""
+    """Generates text. An encoder-decoder gives its answer, and a language model gives what follows the prompt."""
 
     def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
         self.runner = Runner(model, mode, device)

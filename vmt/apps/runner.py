@@ -18,14 +18,15 @@ from vmt.hub.loading import locate, read_checkpoint
 from vmt.infer.optimize import Mode, for_inference, precision_of
 from vmt.infer.streams import Outcome, finite, map_inputs, map_streams
 from vmt.models.base import Model
-from vmt.models.clip import CLIP
 from vmt.passes.linear import is_packed
 
 _TOKENS_AT_ONCE = 4096
 
 
 class Runner:
-    def __init__(self, model: PathLike | Model, mode: Mode, device: str) -> None:
+    """Loads a model, and runs it over many inputs with every core busy. All the applications are built on it."""
+
+    def __init__(self, model: PathLike | Model, mode: Mode = "balanced", device: str = "auto") -> None:
         reuse_freed_memory()
         self.mode, self.device = mode, pick_device(device)
         self.precision = precision_of(mode, self.device)
@@ -50,16 +51,17 @@ class Runner:
         """Nothing changes a model while it runs, so copies share it."""
         return self
 
-    # Each tower is optimized when it is first used, so the other's weights are never read.
     @cached_property
     def for_files(self) -> Model:
+        """The part of the model that reads files, optimized on first use. Other parts' weights are never read."""
         return self._optimized(self.model.processor.reader.name)
 
     @cached_property
     def for_texts(self) -> Model:
+        """The same for the part that reads text."""
         return self._optimized("text")
 
-    def _optimized(self, inputs: Any) -> Model:
+    def _optimized(self, inputs: str) -> Model:
         part = self.model.part_for(inputs)
         return part if is_packed(part) else for_inference(part, self.mode, self.device)
 
@@ -72,7 +74,7 @@ class Runner:
     def over_texts(self, function: Callable[[Tensor], Tensor], ids: Sequences) -> Iterator[tuple[Tensor, Tensor]]:
         """Apply `function`, which takes padded ids, to batches: yields their indices and their rows."""
         processor, model = self.model.processor, self.model
-        if isinstance(model, CLIP) and model.config.text.causal:  # it packs, and gains from shared prefixes
+        if model.packs_texts:
             order, costs = torch.arange(len(ids)), ids.lengths
         elif processor.text.padding == "full":
             order, costs = torch.arange(len(ids)), torch.full_like(ids.lengths, 4 * processor.text.length)

@@ -34,11 +34,13 @@ _EXAMPLE_WEIGHT = 1.0
 
 
 class ZeroShotClassifier(Classifier):
-    """A `Classifier` whose head is made from text.
+    """A `Classifier` for any labels, whose head is made from their text by CLIP or SigLIP.
 
-    `multi_label` scores each label on its own and gives all that reach `threshold`. With `allow_none`,
-    labels below it are left out too. Either way, if none is left the answer is "none of these".
-    `examples`, as class folders or pictures by label, sharpen the labels. `encoding` is that of a file of labels.
+    `labels` is a list, a mapping from id to name, a file with a label on each line, or `imagenet`. `templates` are
+    prompts with `{}` for the label. `multi_label` scores each label on its own, and gives all that reach
+    `threshold`. With `allow_none`, labels below the threshold are left out too. Either way, if none is left the
+    answer is "none of these". `examples`, as class folders or as pictures by label, adapt the labels to your data.
+    `encoding` is that of a file of labels.
     """
 
     def __init__(

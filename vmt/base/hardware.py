@@ -55,12 +55,6 @@ def cpu_has_int8() -> bool:
     return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
 
 
-def onednn_has(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available():
-        return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
-
-
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     if dtype == torch.float32:
         return torch.autocast(device.type, enabled=False)

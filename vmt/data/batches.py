@@ -82,6 +82,8 @@ class Source(Dataset[Any]):
 
 @dataclass
 class Data:
+    """The training and validation sources of a run. The batches' order follows from the seed and the step."""
+
     train: Source
     val: Source
     batch_size: int

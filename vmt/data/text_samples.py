@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from vmt.data.formats.corpora import Parallel
+from vmt.data.formats.corpora import ParallelCorpus
 from vmt.data.labelled import Labelled
 from vmt.data.splits import Splits
 from vmt.data.strings import Strings
@@ -31,14 +31,14 @@ def _spelled(number: int, german: bool) -> str:
     return f"{unit.replace('eins', 'ein')} und {ten}" if german else f"{ten} {unit}"
 
 
-def number_pairs(count: int = 4000) -> Parallel:
+def number_pairs(count: int = 4000) -> ParallelCorpus:
     """Synthetic: lists of numbers in English words, and in German ones, which put the units first."""
     draws = random.Random(0)
     lists = [[draws.randrange(100) for _ in range(draws.randint(2, 4))] for _ in range(count)]
     sides = (
         Strings(", ".join(_spelled(number, german) for number in each) for each in lists) for german in (False, True)
     )
-    return Parallel(*sides)
+    return ParallelCorpus(*sides)
 
 
 def number_languages() -> Splits[Labelled]:

@@ -36,7 +36,10 @@ class Export:
 def export(
     model: PathLike | Model, out: PathLike, format: Literal["onnx", "transformers"] = "onnx", mode: Mode = "exact"
 ) -> Export:
-    """Nothing reaches `out` unless it has run, and gave the model's outputs. `fastest` makes ONNX int8."""
+    """Write the model into the folder `out`, as ONNX or in transformers' layout. `fastest` makes ONNX int8.
+
+    Nothing reaches `out` unless it has run, and has given the model's outputs.
+    """
     write = choose("format", format, {"onnx": _as_onnx, "transformers": _as_transformers})
     tolerance, out = choose("mode", mode, _TOLERANCES), Path(out).expanduser()
     require(format == "onnx" or mode != "fastest", "transformers' layout has no int8; leave out the mode")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -80,6 +80,8 @@ class EntryPoint(NamedTuple):
 
 
 class Model(nn.Module):
+    """The base of all families: a torch module that carries its `config`, its `card` and any `tokenizer`."""
+
     abilities: ClassVar[tuple[str, ...]] = ()
     """Names from `ABILITIES`, or those that a task of your own asks for."""
     embedding_width = 0
@@ -124,6 +126,7 @@ class Model(nn.Module):
 
     @property
     def processor(self) -> Processor:
+        """The model's own preprocessing: `images(pictures)` and `texts(texts)` give its inputs."""
         return Processor(self.card, self.tokenizer)
 
     @property
@@ -155,7 +158,7 @@ class Model(nn.Module):
         """The parts that each run from an input to the output."""
         return [self]
 
-    def part_for(self, inputs: Literal["image", "text"]) -> Self:
+    def part_for(self, inputs: str) -> Self:
         """A view that holds no more than what reads these inputs."""
         return self
 

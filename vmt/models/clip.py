@@ -124,7 +124,7 @@ class CLIP(Model):
     def forward(self, pixels: Tensor, ids: Tensor) -> Tensor:
         return self.logits(self.encode_image(pixels), self.encode_text(ids))
 
-    def part_for(self, inputs: Literal["image", "text"]) -> Self:
+    def part_for(self, inputs: str) -> Self:
         part = copy.copy(self)
         part._modules = {name: module for name, module in self._modules.items() if name.startswith(inputs)}
         return part

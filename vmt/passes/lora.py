@@ -34,7 +34,10 @@ class LoRALinear(nn.Linear):
 
 
 def add_adapters(model: Model, rank: int = 4) -> None:
-    """In place. What trains afterwards is the head, and an adapter on each linear layer of blocks not yet frozen."""
+    """Add a LoRA adapter of this rank to each linear layer of the blocks that are not frozen, in place.
+
+    Afterwards, only the adapters and the head train.
+    """
     require(rank > 0, f"an adapter's rank must be positive, not {rank}")
     require(adapter_rank(model) in (0, rank), f"this model has adapters of rank {adapter_rank(model)}, not {rank}")
     blocks = [block for block in model.modules() if isinstance(block, Block)]
@@ -58,5 +61,5 @@ def adapter_rank(model: nn.Module) -> int:
 
 
 def merge_adapters(model: nn.Module) -> None:
-    """In place, leaving an ordinary model that needs no base."""
+    """Merge the LoRA adapters into the weights, in place, leaving an ordinary model that needs no base."""
     replace_modules(model, lambda layer: layer.merged() if isinstance(layer, LoRALinear) else None)

@@ -14,6 +14,8 @@ Metrics = dict[str, Tensor]
 
 
 class Objective:
+    """What `fit` needs to know of a task. A subclass writes `loss` and `evaluate`; the rest is optional."""
+
     evaluate_at_start = False
     """Whether the starting weights are scored too, and compete for `best/`."""
     team = Team()
@@ -25,11 +27,11 @@ class Objective:
         self.model = model
 
     def loss(self, batch: Batch) -> Metrics:
-        """Means over the batch, among them `loss`."""
+        """Give scalar tensors by name, each a mean over the batch. `loss` is minimized, and all are logged."""
         raise NotImplementedError
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
-        """Scores of the validation data. The highest `score` makes `best/`."""
+        """Score `model` on the validation batches. The weights with the highest `score` are saved as `best/`."""
         raise NotImplementedError
 
     def found_best(self) -> None:

@@ -16,9 +16,9 @@ from vmt.train.settings import Settings
 
 
 def make_optimizer(model: Model, settings: Settings, rates: Mapping[str, float] | None = None) -> torch.optim.Optimizer:
-    """Moves the model to its device. Weight decay reaches linear layers' weights only.
+    """Move the model to its device, and make AdamW or Muon for it. Only linear layers' weights decay.
 
-    `rates` has factors for the learning rate of weights whose names hold its keys.
+    `rates` has factors for the learning rate of the weights whose names contain its keys.
     """
     model.to(pick_device(settings.device))
     matrices = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}

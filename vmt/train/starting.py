@@ -16,7 +16,7 @@ from vmt.train.settings import Settings
 
 
 def starting_model(settings: Settings, **changes: Any) -> Model:
-    """`--init`'s weights, or the preset `--model` with `changes` and `--set`, seeded."""
+    """Load `--init`, or build the preset `--model` with `changes` and `--set`, from the run's seed."""
     torch.manual_seed(settings.seed)
     if settings.init:
         model = load(settings.init)

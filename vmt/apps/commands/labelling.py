@@ -36,9 +36,11 @@ def classify(
     from vmt.apps.classifier import DEFAULT_MODEL, Classifier
 
     classifier = Classifier(flags.model or DEFAULT_MODEL, flags.mode, flags.device)
-    if classifier.card.image is None:
+    if classifier.runner.model.inputs == ("text",):
         return _print_labels(classifier.stream(inputs, top), flags.json, key="input")
     paths = listed_paths(inputs)
+    if classifier.card.other_inputs:
+        return _print_labels(classifier.stream(paths, top), flags.json)
     return _print_labels(with_progress(classifier.stream(pictures_in(paths), top), paths, "classifying"), flags.json)
 
 

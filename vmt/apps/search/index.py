@@ -51,7 +51,10 @@ class Vector:
 
 
 class Index:
-    """An existing index knows its model, and refuses other weights. A new one is made by its first `update`."""
+    """A searchable index of photos, stored in `folder`.
+
+    An existing index knows its model, and refuses other weights. A new one is made by its first `update`.
+    """
 
     def __init__(
         self, folder: PathLike, model: "PathLike | Model | None" = None, mode: "Mode" = "balanced", device: str = "auto"

@@ -24,7 +24,7 @@ _RECORDS = (*JSON_SUFFIXES[:2], ".parquet")
 
 
 @dataclass(frozen=True)
-class Parallel:
+class ParallelCorpus:
     sources: Strings
     targets: Strings
 
@@ -42,7 +42,7 @@ class Parallel:
         return f"{self.sources.digest()}-{self.targets.digest()}"
 
 
-def find_parallel(data: Path, source: str, target: str, hints: Hints = NO_HINTS) -> dict[str, Parallel]:
+def find_parallel(data: Path, source: str, target: str, hints: Hints = NO_HINTS) -> dict[str, ParallelCorpus]:
     """By split, from a folder of files such as train.en and train.de; or one pair, named by either file."""
     if not data.is_dir():
         stem = str(data).removesuffix(f".{source}").removesuffix(f".{target}")
@@ -62,7 +62,7 @@ def find_parallel(data: Path, source: str, target: str, hints: Hints = NO_HINTS)
     }
 
 
-def read_parallel(source: Path, target: Path, encoding: str) -> Parallel:
+def read_parallel(source: Path, target: Path, encoding: str) -> ParallelCorpus:
     sources, targets = ([line.strip() for line in read_lines(path, encoding)] for path in (source, target))
     for longer, shorter in ((sources, targets), (targets, sources)):
         while len(longer) > len(shorter) and not longer[-1]:  # blank lines at the end shift nothing
@@ -72,7 +72,7 @@ def read_parallel(source: Path, target: Path, encoding: str) -> Parallel:
         log.warning(f"{source}: left out, as one side is empty: line {some(halves)}")
     whole = [index for index, pair in enumerate(zip(sources, targets, strict=True)) if all(pair)]
     require(whole, f"{source} has no text")
-    return Parallel(Strings(sources[index] for index in whole), Strings(targets[index] for index in whole))
+    return ParallelCorpus(Strings(sources[index] for index in whole), Strings(targets[index] for index in whole))
 
 
 def read_running_text(data: Path, hints: Hints = NO_HINTS) -> str:

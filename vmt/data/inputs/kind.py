@@ -42,8 +42,9 @@ class InputKind:
         return (path for path in files_below(folder) if path.lower().endswith(self.suffixes))
 
     def each(self, given: Any) -> Iterable[Any]:
-        """What a caller gave, which is one item or several."""
-        return [given] if isinstance(given, str | os.PathLike) else given
+        """The items that a caller's argument stands for: a file, a folder, or a list of files and folders."""
+        for item in [given] if isinstance(given, str | os.PathLike) else given:
+            yield from self.files_in(item) if isinstance(item, str | os.PathLike) and os.path.isdir(item) else [item]
 
     def name_of(self, item: Any) -> str:
         return str(item)

@@ -106,10 +106,10 @@ class MaskedWindows(TextWindows):
             [np.random.default_rng(draw.seed_of(index)).random((2, self.length)) for index in draw.indices.tolist()]
         )
         fate, other = torch.from_numpy(draws).unbind(1)
-        real = targets >= 0
-        targets = ids.masked_fill((fate >= 0.15) | ~real, -1)
+        padding_mask = targets >= 0
+        targets = ids.masked_fill((fate >= 0.15) | ~padding_mask, -1)
         ids = torch.where(fate < 0.135, self.tokens[(other * len(self.tokens)).long()], ids)
-        ids = ids.masked_fill(fate < 0.12, self.mask_id).masked_fill(~real, self.pad_id)
+        ids = ids.masked_fill(fate < 0.12, self.mask_id).masked_fill(~padding_mask, self.pad_id)
 
         def wrapped(middle: Tensor, ends: Tensor) -> Tensor:
             ends = ends.expand(len(middle), -1)

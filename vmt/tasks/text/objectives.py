@@ -16,7 +16,7 @@ from vmt.base.console import log
 from vmt.base.files import read_json
 from vmt.base.outputs import write_report
 from vmt.data.batches import Batch, Source
-from vmt.data.formats.corpora import Parallel
+from vmt.data.formats.corpora import ParallelCorpus
 from vmt.infer.optimize import optimize
 from vmt.infer.writing import write_all
 from vmt.models.base import Model
@@ -89,7 +89,9 @@ class Translation(TokenPrediction):
     targets = "target"
     _MOST_FOR_BLEU = 3000
 
-    def __init__(self, model: EncoderDecoder, smoothing: float, val: Parallel, test: Parallel | None = None) -> None:
+    def __init__(
+        self, model: EncoderDecoder, smoothing: float, val: ParallelCorpus, test: ParallelCorpus | None = None
+    ) -> None:
         super().__init__(model)
         self.smoothing, self.splits = smoothing, {"val": val} | ({"test": test} if test else {})
 
@@ -122,7 +124,7 @@ def _is_bleu_report(path: Path) -> bool:
     return read_json(path)["val"].keys() == {"lowercased", "cased"}
 
 
-def _translate(model: Model, pairs: Parallel, quick: bool) -> list[str]:
+def _translate(model: Model, pairs: ParallelCorpus, quick: bool) -> list[str]:
     processor, rules = model.processor, model.card.generation or Generation()
     prompts = list(processor.encode(pairs.sources))
     if quick:  # an untrained model rambles on to any limit
@@ -132,7 +134,7 @@ def _translate(model: Model, pairs: Parallel, quick: bool) -> list[str]:
     return [" ".join(processor.require_tokenizer().decode(ids).split()) for ids in written]
 
 
-def _bleu(texts: list[str], pairs: Parallel, lowercase: bool) -> dict[str, Any]:
+def _bleu(texts: list[str], pairs: ParallelCorpus, lowercase: bool) -> dict[str, Any]:
     from sacrebleu import BLEU
 
     metric = BLEU(lowercase=lowercase, force=True)

@@ -10,7 +10,7 @@ from vmt.base.card import Generation
 from vmt.base.console import log
 from vmt.base.errors import require
 from vmt.data.batches import Data
-from vmt.data.formats.corpora import Parallel, find_parallel
+from vmt.data.formats.corpora import ParallelCorpus, find_parallel
 from vmt.data.sources.texts import SentencePairs
 from vmt.data.splits import Splits, hold_out_texts
 from vmt.data.text import Sequences
@@ -41,8 +41,8 @@ class TranslationSettings(TextSettings):
 
 
 @dataclass(frozen=True)
-class Corpus(Splits[Parallel]):
-    test: Parallel | None = None
+class Corpus(Splits[ParallelCorpus]):
+    test: ParallelCorpus | None = None
 
 
 def read_corpus(config: TranslationSettings) -> Corpus:
@@ -69,7 +69,7 @@ def translation_task(corpus: Corpus, config: TranslationSettings) -> tuple[Trans
     model.update_card(generation=replace(model.card.generation or Generation(), beams=config.beams))
     processor = model.processor
 
-    def source_of(pairs: Parallel) -> SentencePairs:
+    def source_of(pairs: ParallelCorpus) -> SentencePairs:
         """A pair that is too long is left out, as its cut halves would no longer match."""
         sides = [Sequences(processor.require_tokenizer().encode_all(side)) for side in (pairs.sources, pairs.targets)]
         fits = np.flatnonzero(np.maximum(*(side.lengths.numpy() for side in sides)) <= model.config.length)
