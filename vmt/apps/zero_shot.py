@@ -37,7 +37,7 @@ class ZeroShotClassifier(Classifier):
     """A `Classifier` for any labels, whose head is made from their text by CLIP or SigLIP.
 
     `labels` is a list, a mapping from id to name, a file with a label on each line, or `imagenet`. `templates` are
-    prompts with `{}` for the label. `multi_label` scores each label on its own, and gives all that reach
+    prompts with `{}` for the label. `multi_label` scores each label on its own, and gives those that reach
     `threshold`. With `allow_none`, labels below the threshold are left out too. Either way, if none is left the
     answer is "none of these". `examples`, as class folders or as pictures by label, adapt the labels to your data.
     `encoding` is that of a file of labels.

@@ -136,8 +136,8 @@ class Card:
                 label_ids=[label["id"] for label in content["labels"]],
                 multi_label=content["multi_label"],
                 threshold=content["threshold"],
-                merged_share=content.get("merged_share"),
-                base=Base(**content["base"]) if content.get("base") else None,
+                merged_share=content["merged_share"],
+                base=Base(**content["base"]) if content["base"] else None,
             )
         except (KeyError, TypeError) as error:
             raise VmtError(f"{origin} is damaged: {error!r}") from None

@@ -65,7 +65,7 @@ def zero_shot(
         labels: The labels; or one file with a label on each line; or `imagenet`.
         templates: Prompts with {} for the label, or the sets `simple` and `imagenet`.
         top: The most labels for each picture.
-        multi_label: Score each label on its own, and give all that fit.
+        multi_label: Score each label on its own, and give all that fit, up to --top.
         allow_none: Answer "none of these" where no label fits.
         threshold: How well a label must fit, from 0 to 1, in place of the measured default.
         examples: Class folders with a few pictures of each label, to sharpen them.
