@@ -145,10 +145,13 @@ def test_a_failed_save_leaves_the_old_model(tmp_path, monkeypatch):
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_damaged_newer_and_missing_folders_say_so(tmp_path):
+def test_damaged_older_newer_and_missing_folders_say_so(tmp_path):
     vmt.save(vmt.create("vit_micro"), tmp_path)
     (tmp_path / "model.safetensors").write_bytes((tmp_path / "model.safetensors").read_bytes()[:-9])
     with pytest.raises(vmt.VmtError, match="model.safetensors is damaged"):
+        vmt.load(tmp_path)
+    edit(tmp_path / "card.json", format=1)
+    with pytest.raises(vmt.VmtError, match="format 1, which this vmt no longer reads"):
         vmt.load(tmp_path)
     edit(tmp_path / "card.json", format=99)
     for source, message in ((tmp_path, "upgrade vmt"), (tmp_path / "no", "neither a folder"), ("vit_s16", "preset")):

@@ -1,1 +1,1 @@
-"""Model folders, and conversion tables for other libraries' checkpoints."""
+"""Model folders, and other libraries' checkpoints."""

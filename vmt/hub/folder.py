@@ -28,7 +28,7 @@ def check_folder(folder: Path) -> dict[str, Ours]:
     Gives the test that recognises each of vmt's own files there.
     """
     check_replaceable(folder / CARD, has_keys("format", "architecture"))
-    card = read_card(folder) if (folder / CARD).exists() else None  # a newer format is left as it is
+    card = read_card(folder) if (folder / CARD).exists() else None  # another format is left as it is
     theirs = any(
         (folder / name).exists() and is_replaceable(folder / name, has_keys(key)) for name, key in _FOREIGN_SETTINGS
     )
@@ -56,7 +56,10 @@ def write_folder(folder: Path, card: Card, tensors: Tensors, tokenizer: Tokenize
 
 
 def read_card(folder: Path) -> Card:
-    return Card.from_json(read_json(folder / CARD), folder / CARD)
+    content = read_json(folder / CARD)
+    if isinstance(content, dict) and content.get("format") == 1:
+        raise VmtError(f"{folder} has format 1, which this vmt no longer reads; load and save it with vmt 0.3.0")
+    return Card.from_json(content, folder / CARD)
 
 
 def read_folder(folder: Path, card: Card, base: Tensors) -> Model:

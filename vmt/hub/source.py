@@ -1,6 +1,7 @@
 """Where a checkpoint's files are: a folder, or a repository on huggingface.co."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,21 +14,18 @@ from vmt.hub.weights import Tensors, read_tensors
 
 _WEIGHTS = ("open_clip_model.safetensors", "model.safetensors", "model.safetensors.index.json")
 _NO_SAFETENSORS = "has no safetensors weights, and vmt does not unpickle .bin or .pt files"
-_SETTINGS = (
-    *("card.json", "config.json", "open_clip_config.json", "preprocessor_config.json", "processor_config.json"),
-    *("generation_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt"),
-)
 
 
 class Checkpoint:
-    def __init__(self, source: PathLike) -> None:
+    def __init__(self, source: PathLike, files: Iterable[str]) -> None:
+        """Of a repository, the weights are downloaded, and those of `files` that it has."""
         self.name, path = str(source), Path(source).expanduser()
         require(not path.is_file(), f"{source} is a file; give the model's folder")
         self.source: str | Path = path.resolve() if path.is_dir() else self.name
         if not path.is_dir():
             like_id = isinstance(source, str) and re.fullmatch(r"\w+([.-]\w+)*/\w+([.-]\w+)*", source, re.ASCII)
             require(like_id, f"{source} is neither a folder nor a hub id such as 'owner/name' or 'timm/name'")
-            path = _fetch(self.name)
+            path = _fetch(self.name, files)
         self.folder = path
 
     def __str__(self) -> str:
@@ -39,6 +37,9 @@ class Checkpoint:
     def json(self, name: str) -> dict[str, Any]:
         require(self.has(name), f"{self} lacks {name}")
         return read_json(self.folder / name)
+
+    def json_or_empty(self, name: str) -> dict[str, Any]:
+        return self.json(name) if self.has(name) else {}
 
     @cached_property
     def weight_files(self) -> list[Path]:
@@ -58,7 +59,7 @@ def _weight_files(folder: Path) -> list[Path]:
     return found
 
 
-def _fetch(repository: str) -> Path:
+def _fetch(repository: str, files: Iterable[str]) -> Path:
     """The repository's folder in huggingface_hub's cache. Once it is whole, no network is touched."""
     from huggingface_hub import try_to_load_from_cache
 
@@ -66,7 +67,7 @@ def _fetch(repository: str) -> Path:
     folder = next((Path(path).parent for path in cached if isinstance(path, str)), None)
     if folder and _is_whole(folder):
         return folder
-    return _download(repository)
+    return _download(repository, files)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -96,7 +97,7 @@ def _listing(folder: Path) -> Path:
     return cache_folder("hub") / f"{folder.name}.json"
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, files: Iterable[str]) -> Path:
     from huggingface_hub import errors, hf_hub_download, model_info
 
     try:
@@ -104,7 +105,7 @@ def _download(repository: str) -> Path:
         offered = [file.rfilename for file in model_info(repository, timeout=30).siblings or ()]
         weights = [name for name in _WEIGHTS if name in offered][:1]
         require(weights, f"{repository} {_NO_SAFETENSORS}")
-        names = [*(name for name in _SETTINGS if name in offered), *weights]
+        names = [*(name for name in dict.fromkeys(files) if name in offered), *weights]
         folder, *_ = (Path(hf_hub_download(repository, name)).parent for name in names)
         for shard in _weight_files(folder):
             hf_hub_download(repository, shard.name)

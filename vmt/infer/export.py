@@ -14,8 +14,8 @@ from torch import Tensor
 from vmt.base.errors import VmtError, check_format, choose, require
 from vmt.base.files import PathLike, read_json
 from vmt.base.outputs import check_replaceable, has_keys, write_json
+from vmt.hub.formats import write_transformers
 from vmt.hub.loading import load
-from vmt.hub.to_transformers import write_transformers
 from vmt.infer.optimize import Mode, plain_twin
 from vmt.infer.to_onnx import Graph, run_graph, write_description, write_graph
 from vmt.models.base import ImageModel, Model

@@ -1,20 +1,17 @@
-"""Declarative maps from another library's tensor names to ours."""
+"""Declarative maps between another library's tensor names and ours."""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from vmt.base.card import Generation, ImageInput, TextInput
 from vmt.base.errors import require, some
-from vmt.data.text import Tokenizer
 from vmt.hub.weights import Tensors
-from vmt.models.base import Config
 
 
 class Change(NamedTuple):
@@ -38,11 +35,8 @@ class Rule:
     def targets(self) -> tuple[str, ...]:
         return (self.ours,) if isinstance(self.ours, str) else self.ours
 
-    @cached_property
-    def pattern(self) -> re.Pattern[str]:
-        return _pattern(self.theirs)
 
-
+@cache
 def _pattern(name: str) -> re.Pattern[str]:
     return re.compile(r"(\d+)".join(map(re.escape, name.split("{}"))) + r"(?:[._](weight|bias))?")
 
@@ -58,11 +52,6 @@ def under(theirs: str, ours: str, rules: Iterable[Rule]) -> list[Rule]:
     ]
 
 
-def with_head(prefix: str, body: list[Rule], *head: Rule) -> list[Rule]:
-    """For a bare model, and for one with a head, which keeps the bare one's tensors under a prefix."""
-    return [*body, *under(prefix, "", body), *head]
-
-
 def _as_kernel(weight: Tensor) -> Tensor:
     side = math.isqrt(weight.shape[1] // 3)
     return weight.view(-1, 3, side, side)
@@ -74,24 +63,20 @@ FLAT = Change(lambda kernel: kernel.flatten(1), _as_kernel)
 """A patch convolution's kernel as a linear layer's weight."""
 TRANSPOSED = Change(lambda matrix: matrix.T.contiguous(), lambda matrix: matrix.T)
 
+_QKV = str | tuple[str, str, str]
+_Pair = tuple[str, str]
 WINDOWED = "attention.branch.attention."
 """Where a block with windows has its attention."""
 
 
-def attention_rules(qkv: str | tuple[str, str, str], out: str, ours: str = "attention.branch.") -> list[Rule]:
+def attention_rules(qkv: _QKV, out: str, ours: str = "attention.branch.") -> list[Rule]:
     """From one fused projection or three separate ones, and the output projection."""
     names = tuple(f"{ours}project.{name}" for name in ("query", "key", "value"))
     inputs = [Rule(qkv, names)] if isinstance(qkv, str) else list(map(Rule, qkv, names))
     return [*inputs, Rule(out, f"{ours}out")]
 
 
-def block_rules(
-    qkv: str | tuple[str, str, str],
-    out: str,
-    norms: tuple[str, str],
-    mlp: tuple[str, str],
-    attention: str = "attention.branch.",
-) -> list[Rule]:
+def block_rules(qkv: _QKV, out: str, norms: _Pair, mlp: _Pair, attention: str = "attention.branch.") -> list[Rule]:
     return [
         *attention_rules(qkv, out, attention),
         *map(Rule, norms, ("attention.norm", "mlp.norm")),
@@ -105,7 +90,7 @@ def convert(tensors: Mapping[str, Tensor], rules: list[Rule], origin: object) ->
     unknown = []
     for name, tensor in tensors.items():
         for rule in rules:
-            if match := rule.pattern.fullmatch(name):
+            if match := _pattern(rule.theirs).fullmatch(name):
                 *numbers, leaf = match.groups()
                 if rule.change and leaf != "bias":
                     tensor = rule.change.read(tensor)
@@ -131,34 +116,5 @@ def revert(tensors: Mapping[str, Tensor], rules: Iterable[Rule]) -> Tensors:
             joint = "_" if rule.theirs.endswith("in_proj") else "."  # as torch's MultiheadAttention has it
             name = rule.theirs.format(*numbers) + (joint + leaf if leaf else "")
             theirs[name] = rule.change.write(tensor) if rule.change and leaf != "bias" else tensor
-    require(not left, f"that layout has no place for {some(left, 3)}")
+    require(not left, f"no place for {some(left, 3)}")
     return theirs
-
-
-def expect(settings: Mapping[str, Any], origin: object, **implemented: Any) -> None:
-    """Refuse a setting that is given and is not the one that we implement."""
-    for name, value in implemented.items():
-        found = settings.get(name, value)
-        require(found == value, f"{origin} sets {name}={found!r}, which vmt does not implement")
-
-
-def only(settings: Mapping[str, Any], origin: object, known: Iterable[str]) -> None:
-    """Refuse any setting but these."""
-    unknown = sorted(settings.keys() - set(known))
-    require(not unknown, f"{origin} sets {some(unknown)}, which vmt does not implement")
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """What a converter makes of a checkpoint."""
-
-    config: Config
-    tensors: Tensors
-    image: ImageInput | None = None
-    labels: dict[str, str] | None = None
-    """Names by id, in the order of the outputs."""
-    multi_label: bool = False
-    text: TextInput | None = None
-    generation: Generation | None = None
-    tokenizer: Tokenizer | None = None
-    """Where it is not simply the checkpoint's tokenizer.json."""

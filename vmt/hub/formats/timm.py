@@ -2,23 +2,23 @@
 
 import math
 import re
-from typing import Any
 
 import torch
 
 from vmt.base.card import ImageInput
 from vmt.base.errors import VmtError, require
 from vmt.data.imagenet import class_name, imagenet_ids
-from vmt.hub.convolutional import RESNET, RESNET_DEPTHS
-from vmt.hub.rules import FLAT, ROWS, WINDOWED, Conversion, Rule, block_rules, convert, drop, expect, only, under
+from vmt.hub.formats.layout import Layout, Settings, Table, Unsupported, expect
+from vmt.hub.formats.rules import FLAT, ROWS, WINDOWED, Rule, block_rules, convert, drop, under
 from vmt.hub.source import Checkpoint
-from vmt.hub.weights import Tensors
+from vmt.hub.weights import Tensors, assemble
+from vmt.models.base import Config, Model
 from vmt.models.resnet import ResNetConfig
 from vmt.models.swin import SwinConfig
 from vmt.models.vit import ViTConfig
 
 _BLOCK_PARTS = "attn.qkv", "attn.proj", ("norm1", "norm2"), ("mlp.fc1", "mlp.fc2")
-VIT = [
+_VIT = [
     *under("blocks.{}.", "stack.blocks.{}.", block_rules(*_BLOCK_PARTS)),
     Rule("blocks.{}.ls1.gamma", "stack.blocks.{}.attention.gate.weight"),
     Rule("blocks.{}.ls2.gamma", "stack.blocks.{}.mlp.gate.weight"),
@@ -38,7 +38,7 @@ _SWIN_BLOCK = [
     drop("attn.relative_position_index", "follows from the window's size"),
     drop("attn_mask", "follows from the input's size"),
 ]
-SWIN = [
+_SWIN = [
     *under("layers.{}.blocks.{}.", "stages.{}.stack.blocks.{}.", _SWIN_BLOCK),
     Rule("layers.{}.downsample.norm", "stages.{}.merge.norm"),
     Rule("layers.{}.downsample.reduction", "stages.{}.merge.project"),
@@ -48,45 +48,69 @@ SWIN = [
     Rule("head.fc", "head"),
 ]
 
+
+def _convolution(convolution: str, norm: str, ours: str) -> list[Rule]:
+    numbers = map(Rule, ("weight", "bias", "running_mean", "running_var"), ("scale", "shift", "mean", "variance"))
+    frozen = [*numbers, drop("num_batches_tracked", "the norm is frozen")]
+    return [Rule(f"{convolution}.weight", f"{ours}.weight"), *under(f"{norm}.", f"{ours}.", frozen)]
+
+
+_BOTTLENECK = [
+    *_convolution("conv1", "bn1", "narrow"),
+    *_convolution("conv2", "bn2", "mix"),
+    *_convolution("conv3", "bn3", "widen"),
+    *_convolution("downsample.0", "downsample.1", "shortcut"),
+]
+RESNET = [
+    *_convolution("conv1", "bn1", "stem"),
+    *(rule for stage in range(4) for rule in under(f"layer{stage + 1}.{{}}.", f"stages.{stage}.{{}}.", _BOTTLENECK)),
+    Rule("fc", "head"),
+]
+RESNET_DEPTHS = {"resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3), "resnet152": (3, 8, 36, 3)}
+
 _VIT_NAME = re.compile(
     r"(?:vit|deit3?)_(?P<size>tiny|small|base|large|huge)(?:_patch\d+)"
     r"(?P<kind>|_clip|_clip_quickgelu|_dinov2|_reg4_dinov2)(?:_\d+)?"
 )
 _HEADS = {"tiny": 3, "small": 6, "base": 12, "large": 16, "huge": 16}
-# Arguments that the tensors' shapes reveal, or that matter only in training.
-_HARMLESS = (
-    *("img_size", "patch_size", "embed_dim", "depth", "depths", "mlp_ratio", "init_values", "num_classes"),
-    *("class_token", "reg_tokens", "no_embed_class", "fc_norm", "drop_rate", "drop_path_rate", "window_size"),
+_ARGUMENTS = Table(
+    {"num_heads": "heads", "global_pool": "pool"},
+    defaults={"num_heads": None},
+    implemented={"in_chans": 3},
+    harmless=(  # the tensors' shapes reveal them, or they matter only in training
+        *("img_size", "patch_size", "embed_dim", "depth", "depths", "mlp_ratio", "init_values", "num_classes"),
+        *("class_token", "reg_tokens", "no_embed_class", "fc_norm", "drop_rate", "drop_path_rate", "window_size"),
+    ),
 )
 
 
-def convert_timm(checkpoint: Checkpoint) -> Conversion:
-    settings = checkpoint.json("config.json")
-    name, arguments = settings["architecture"], settings.get("model_args", {})
-    only(arguments, checkpoint, (*_HARMLESS, "num_heads", "global_pool", "in_chans"))
-    expect(arguments, checkpoint, in_chans=3)
-    image = _image_input(settings.get("pretrained_cfg", settings), checkpoint)
-    pool = arguments.get("global_pool", settings.get("global_pool"))
-    classes = len(checkpoint.tensors.get("head.weight", checkpoint.tensors.get("head.fc.weight", ())))
-    if match := _VIT_NAME.fullmatch(name):
-        tensors = convert(_with_registers(checkpoint.tensors), VIT, checkpoint)
-        require(pool in (None, "token", "avg"), f"{checkpoint} sets global_pool={pool!r}, which vmt does not implement")
-        config = _vit_config(tensors, image, pool != "avg", checkpoint).but(
-            heads=arguments.get("num_heads", _HEADS[match["size"]]),
-            activation="quick_gelu" if "quickgelu" in name else "gelu",
-            norm_eps=1e-5 if "clip" in name else 1e-6,
-            num_classes=classes,
-        )
-        return Conversion(config, tensors, image, _labels(settings, classes))
-    if name.startswith("swin_"):
-        tensors = convert(checkpoint.tensors, SWIN, checkpoint)
-        return Conversion(_swin_config(tensors, image, classes), tensors, image, _labels(settings, classes))
-    if name in RESNET_DEPTHS:
-        tensors = convert(checkpoint.tensors, RESNET, checkpoint)
+class Timm(Layout):
+    name = "timm"
+
+    def recognises(self, checkpoint: Checkpoint) -> bool:
+        return "architecture" in checkpoint.json_or_empty("config.json")
+
+    def read(self, checkpoint: Checkpoint) -> Model:
+        settings = checkpoint.json("config.json")
+        stated = _ARGUMENTS.read({"global_pool": settings.get("global_pool")} | settings.get("model_args", {}))
+        name, image = settings["architecture"], _image_input(settings.get("pretrained_cfg", settings))
+        if match := _VIT_NAME.fullmatch(name):
+            tensors = convert(_with_registers(checkpoint.tensors), _VIT, checkpoint)
+            if stated["pool"] not in (None, "token", "avg"):
+                raise Unsupported(f"global_pool={stated['pool']!r}")
+            heads, token = stated["heads"] or _HEADS[match["size"]], stated["pool"] != "avg"
+            config: Config = _vit_config(name, tensors, image, heads, token, checkpoint)
+        elif name.startswith("swin_"):
+            tensors = convert(checkpoint.tensors, _SWIN, checkpoint)
+            config = _swin_config(tensors, image)
+        elif name in RESNET_DEPTHS:
+            tensors, config = convert(checkpoint.tensors, RESNET, checkpoint), ResNetConfig(depths=RESNET_DEPTHS[name])
+        else:
+            raise VmtError(f"{checkpoint} is timm's {name!r}, an architecture that vmt does not implement")
         classes = len(tensors.get("head.weight", ()))
-        resnet = ResNetConfig(depths=RESNET_DEPTHS[name], num_classes=classes)
-        return Conversion(resnet, tensors, image, _labels(settings, classes))
-    raise VmtError(f"{checkpoint} is timm's {name!r}, an architecture that vmt does not implement")
+        model = assemble(config.but(num_classes=classes), tensors, checkpoint)
+        model.update_card(image=image, **_labels(settings, classes))
+        return model
 
 
 def _with_registers(tensors: Tensors) -> Tensors:
@@ -97,7 +121,7 @@ def _with_registers(tensors: Tensors) -> Tensors:
     return tensors | {"cls_token": torch.cat((tensors["cls_token"], tensors.pop("reg_token")), 1)}
 
 
-def _vit_config(tensors: Tensors, image: ImageInput, token: bool, origin: object) -> ViTConfig:
+def _vit_config(name: str, tensors: Tensors, image: ImageInput, heads: int, token: bool, origin: object) -> ViTConfig:
     """Also gives the prefix rows of zeros in the position table, where it has none."""
     width, patch_values = tensors["patches.project.weight"].shape
     patch, prefix = math.isqrt(patch_values // 3), len(tensors.get("prefix", ()))
@@ -107,8 +131,10 @@ def _vit_config(tensors: Tensors, image: ImageInput, token: bool, origin: object
     tensors["stack.positions.table"] = torch.cat((table.new_zeros(spare, width), table))
     return ViTConfig(
         width=width,
-        heads=1,
-        depth=sum(name.endswith("mlp.norm.weight") for name in tensors),
+        heads=heads,
+        activation="quick_gelu" if "quickgelu" in name else "gelu",
+        norm_eps=1e-5 if "clip" in name else 1e-6,
+        depth=sum(each.endswith("mlp.norm.weight") for each in tensors),
         mlp_ratio=len(tensors["stack.blocks.0.mlp.branch.up.weight"]) / width,
         layer_scale=1.0 if "stack.blocks.0.mlp.gate.weight" in tensors else None,
         input_norm="stack.input_norm.weight" in tensors,
@@ -122,7 +148,7 @@ def _vit_config(tensors: Tensors, image: ImageInput, token: bool, origin: object
     )
 
 
-def _swin_config(tensors: Tensors, image: ImageInput, classes: int) -> SwinConfig:
+def _swin_config(tensors: Tensors, image: ImageInput) -> SwinConfig:
     width, patch_values = tensors["patches.project.weight"].shape
     blocks = [name.split(".")[1] for name in tensors if name.endswith("positions.table")]
     stages = range(len(set(blocks)))
@@ -135,14 +161,13 @@ def _swin_config(tensors: Tensors, image: ImageInput, classes: int) -> SwinConfi
         mlp_ratio=len(tensors["stages.0.stack.blocks.0.mlp.branch.up.weight"]) / width,
         image_size=image.size,
         patch_size=math.isqrt(patch_values // 3),
-        num_classes=classes,
     )
 
 
-def _image_input(settings: dict[str, Any], origin: object) -> ImageInput:
+def _image_input(settings: Settings) -> ImageInput:
     channels, height, width = settings["input_size"]
     squash = settings.get("crop_mode") == "squash"
-    expect({**settings, "channels": channels}, origin, channels=3, crop_mode="squash" if squash else "center")
+    expect({**settings, "channels": channels}, channels=3, crop_mode="squash" if squash else "center")
     share = settings.get("crop_pct") or 0.875
     return ImageInput(
         size=(height, width),
@@ -154,10 +179,11 @@ def _image_input(settings: dict[str, Any], origin: object) -> ImageInput:
     )
 
 
-def _labels(settings: dict[str, Any], classes: int) -> dict[str, str] | None:
+def _labels(settings: Settings, classes: int) -> Settings:
+    """Fields of the card, in which labels and ids are otherwise numbers."""
     given = settings.get("label_names") or imagenet_ids(classes)
     ids = [str(each) for each in (given.values() if isinstance(given, dict) else given)]
     if len(ids) != classes or len(set(ids)) != classes:
-        return dict(zip(map(str, range(classes)), ids, strict=True)) if len(ids) == classes else None
+        return {"labels": ids} if len(ids) == classes else {}
     described = settings.get("label_descriptions") or {}
-    return {class_id: described.get(class_id) or class_name(class_id) for class_id in ids}
+    return {"labels": [described.get(class_id) or class_name(class_id) for class_id in ids], "label_ids": ids}

@@ -1,0 +1,48 @@
+"""Other libraries' checkpoints: one file for each layout, and the registry of them."""
+
+from pathlib import Path
+
+from vmt.base.errors import VmtError, require
+from vmt.hub.formats.layout import Layout
+from vmt.hub.formats.open_clip import OpenCLIP
+from vmt.hub.formats.timm import Timm
+from vmt.hub.formats.transformers import bart, bert, clip, detr, gpt2, siglip, swin, t5, vit
+from vmt.hub.formats.transformers.base import TransformersLayout
+from vmt.hub.formats.transformers.files import write_files
+from vmt.hub.formats.transformers.positions import at_its_input_size, sinusoid_tables
+from vmt.hub.source import Checkpoint
+from vmt.models.base import Model
+
+LAYOUTS: list[Layout] = [
+    *(vit.ViT(), vit.DINOv2(), vit.IJEPA(), swin.Swin(), detr.DETR(), clip.CLIP(), siglip.SigLIP()),
+    *(t5.T5(), bart.BART(), gpt2.GPT2(), bert.BERT(), bert.DistilBERT()),
+    Timm(),
+    OpenCLIP(),  # after timm, whose config in the same folder tells of the image tower only
+]
+"""Append your own. Of those that recognise a checkpoint, the last reads it."""
+
+
+def layout_of(checkpoint: Checkpoint) -> Layout:
+    for layout in reversed(LAYOUTS):
+        if layout.recognises(checkpoint):
+            return layout
+    hint = f"; did you mean {checkpoint.folder / 'best'}?" if checkpoint.has("best/card.json") else ""
+    require(checkpoint.has("config.json"), f"{checkpoint} is not a model folder: it has no card.json{hint}")
+    kind, known = checkpoint.json("config.json").get("model_type"), ", ".join(each.name for each in LAYOUTS)
+    raise VmtError(f"{checkpoint} has model_type {kind!r}; vmt loads {known}")
+
+
+def write_transformers(model: Model, folder: Path) -> None:
+    """In the first of that library's layouts that can represent the model."""
+    model = at_its_input_size(model)
+    tensors, refusals = dict(model.state_dict()) | sinusoid_tables(model), []
+    for layout in LAYOUTS:
+        if isinstance(layout, TransformersLayout) and layout.stem and isinstance(model.config, layout.config):
+            try:
+                theirs = layout.represent(model.config, model.card, dict(tensors))
+            except VmtError as error:
+                refusals.append(f"{layout.stem}: {error}")
+            else:
+                return write_files(model, *theirs, folder)
+    reasons = f" ({'; '.join(refusals)})" if refusals else ""
+    raise VmtError(f"transformers has no class for this {model.config.family} model{reasons}; export it as ONNX")

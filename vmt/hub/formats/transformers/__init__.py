@@ -1,0 +1,1 @@
+"""transformers' layouts, each in a file named for its `model_type`."""

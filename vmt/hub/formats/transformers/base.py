@@ -1,0 +1,108 @@
+"""Reading and writing, as they follow from the declaration of one of transformers' layouts."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from vmt.base.card import Card, TextInput
+from vmt.base.errors import require, some
+from vmt.hub.formats.layout import Layout, Settings, Table, naming
+from vmt.hub.formats.rules import Rule, convert, revert, under
+from vmt.hub.formats.transformers import files
+from vmt.hub.source import Checkpoint
+from vmt.hub.weights import Tensors, assemble
+from vmt.models.base import Config, Model
+
+# What is written as another thing that gives the same outputs.
+_WRITTEN_AS = {"plain": "fused", "sinusoidal": "learned", "learned_antialiased": "learned"}
+# A tower's head is left off, the second is advice to a device, and a near epsilon may do.
+_NOT_COMPARED = ("num_classes", "overflows_fp16", "norm_eps")
+_LM_WEIGHT = "tokens.readout.weight"
+LM_HEAD = Rule("lm_head.weight", _LM_WEIGHT)
+
+
+class TransformersLayout(Layout):
+    """`name` is the `model_type`. As it stands, this is for a model of images."""
+
+    files = files.NAMES
+    config: type[Config]
+    table: Table
+    body: Sequence[Rule]
+    head: Sequence[Rule] = ()
+    prefix = ""
+    """Under which a model with a head keeps the body's tensors."""
+    stem = ""
+    """How the names of their classes start. A layout without one is only read."""
+    task = "Model"
+    """How the name of the class that is written ends, unless the model has labels."""
+    tasks: tuple[str, ...] = ("",)
+    """How the names of the classes that are read end."""
+
+    def architecture(self, config: Any) -> str:
+        return self.stem + ("ForImageClassification" if getattr(config, "num_classes", 0) else self.task)
+
+    def rules(self, settings: Settings) -> list[Rule]:
+        """Either form of the body is read. The one that is written comes first."""
+        nested, bare = under(self.prefix, "", self.body), settings.get("architectures") == [f"{self.stem}Model"]
+        return [*self.body, *nested, *self.head] if bare else [*nested, *self.body, *self.head]
+
+    def read_tensors(self, stored: Tensors, settings: Settings, origin: object) -> Tensors:
+        tensors = convert(stored, self.rules(settings), origin)
+        if _LM_WEIGHT in tensors and tensors[_LM_WEIGHT].equal(tensors["tokens.weight"]):
+            del tensors[_LM_WEIGHT]  # it is tied
+        return tensors
+
+    def inputs(self, checkpoint: Checkpoint, model: Any) -> Settings:
+        """The fields of the card that say how to use the model."""
+        return {"image": files.read_image_processor(checkpoint, model.config.image_size)}
+
+    def adapt(self, config: Any, tensors: Tensors) -> tuple[Any, Tensors]:
+        """For writing: a model with the same outputs that is nearer to theirs."""
+        return config, tensors
+
+    def recognises(self, checkpoint: Checkpoint) -> bool:
+        return checkpoint.json_or_empty("config.json").get("model_type") == self.name
+
+    def read(self, checkpoint: Checkpoint) -> Model:
+        settings = checkpoint.json("config.json")
+        for kind in settings.get("architectures") or ():
+            require(kind.endswith(self.tasks), f"{checkpoint} is a {kind}, whose head vmt does not implement")
+        stated, tensors = self.table.read(settings), self.read_tensors(checkpoint.tensors, settings, checkpoint)
+        shown = {name: show(tensors) for name, show in self.table.shown.items()}
+        model = assemble(self.config(**stated | shown), tensors, checkpoint)
+        model.update_card(**self.inputs(checkpoint, model), **files.read_labels(settings, len(model.card.labels)))
+        return model
+
+    def represent(self, config: Config, card: Card, tensors: Tensors) -> tuple[Settings, Tensors]:
+        """Their settings and tensors. It refuses unless the config survives a round trip and each tensor has a rule."""
+        config, tensors = self.adapt(config, tensors)
+        settings = {"model_type": self.name, "architectures": [self.architecture(config)], **self.table.write(config)}
+        settings |= files.card_settings(card, config)
+        with naming("its config"):
+            again = self.config(**self.table.read(settings))
+        shown = self.table.shown.keys() - self.table.fixed.keys()
+        lost = dict.fromkeys(_lost(config, again, self.table.fixed, [*shown, *_NOT_COMPARED]))
+        require(not lost, some(lost))
+        return settings, revert(tensors, self.rules(settings))
+
+
+def _lost(config: Config, again: Config, fixed: Settings, skipped: list[str]) -> Iterator[str]:
+    """The choices, and the numbers that the layout fixes, that differ.
+
+    Other numbers have several spellings, such as None for the usual one. `export` compares outputs for those.
+    """
+    for name, value in vars(config).items():
+        back = getattr(again, name)
+        if isinstance(value, Config):
+            yield from _lost(value, back, {}, skipped)
+        elif name in skipped or _WRITTEN_AS.get(value, value) == back:
+            continue
+        elif isinstance(value, str):
+            yield f"no {value} {name}"
+        elif isinstance(value, bool) or name in fixed:
+            yield f"no place for {name}={value}"
+
+
+class TextLayout(TransformersLayout):
+    def inputs(self, checkpoint: Checkpoint, model: Any) -> Settings:
+        text = TextInput(model.config.length, model.config.pad_id, padding="longest")
+        return {"text": text, "generation": files.read_generation(checkpoint, model) if model.can("generate") else None}
