@@ -28,9 +28,6 @@ class Acme(Layout):
         harmless=("author",),
     )
 
-    def recognises(self, checkpoint):
-        return checkpoint.has("acme.json")
-
     def read(self, checkpoint):
         config = PRESETS["vit_micro"].but(**self.table.read(checkpoint.json("acme.json")))
         kept = [Rule(name, name) for name in checkpoint.tensors]

@@ -26,7 +26,12 @@ def locate(source: PathLike) -> Checkpoint:
 
 
 def read_checkpoint(checkpoint: Checkpoint) -> Model:
-    model = _read_ours(checkpoint.folder) if checkpoint.has(CARD) else _read_theirs(checkpoint)
+    if checkpoint.has(CARD):
+        model = _read_ours(checkpoint.folder)
+    else:
+        with naming(checkpoint):
+            model = layout_of(checkpoint).read(checkpoint)
+        model.tokenizer = (model.tokenizer or read_tokenizer(checkpoint.folder)) if model.card.text else None
     model.source = model.source or checkpoint.source
     return model
 
@@ -43,12 +48,4 @@ def _read_ours(folder: Path) -> Model:
         raise VmtError(f"{folder} is an adapter, and its base does not load: {error}") from None
     model = read_folder(folder, card, base.state_dict())
     model.source = base.source
-    return model
-
-
-def _read_theirs(checkpoint: Checkpoint) -> Model:
-    with naming(checkpoint):
-        model = layout_of(checkpoint).read(checkpoint)
-    if model.card.text and not model.tokenizer:
-        model.tokenizer = read_tokenizer(checkpoint.folder)
     return model

@@ -42,14 +42,10 @@ class Checkpoint:
         return self.json(name) if self.has(name) else {}
 
     @cached_property
-    def weight_files(self) -> list[Path]:
+    def tensors(self) -> Tensors:
         files = _weight_files(self.folder)
         require(files, f"{self} {_NO_SAFETENSORS}")
-        return files
-
-    @cached_property
-    def tensors(self) -> Tensors:
-        return {name: tensor for file in self.weight_files for name, tensor in read_tensors(file).items()}
+        return {name: tensor for file in files for name, tensor in read_tensors(file).items()}
 
 
 def _weight_files(folder: Path) -> list[Path]:

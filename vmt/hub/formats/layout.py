@@ -18,11 +18,11 @@ class Layout:
     """How another library stores one kind of model."""
 
     name: str
-    files: tuple[str, ...] = ("config.json",)
-    """What to download beside the weights, of those that a repository has."""
+    files: tuple[str, ...]
+    """What to download beside the weights, if a repository has it. By default, the first marks the layout."""
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
-        raise NotImplementedError
+        return checkpoint.has(self.files[0])
 
     def read(self, checkpoint: Checkpoint) -> Model:
         """If its card has `text` and it has no tokenizer, it gets the checkpoint's tokenizer.json."""

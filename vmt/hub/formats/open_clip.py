@@ -62,9 +62,6 @@ _RULES = [
 class OpenCLIP(Layout):
     name, files = "open_clip", ("open_clip_config.json",)
 
-    def recognises(self, checkpoint: Checkpoint) -> bool:
-        return checkpoint.has("open_clip_config.json")
-
     def read(self, checkpoint: Checkpoint) -> Model:
         settings = checkpoint.json("open_clip_config.json")
         stated, prepare = _MODEL.read(settings["model_cfg"]), settings.get("preprocess_cfg", {})

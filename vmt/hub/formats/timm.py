@@ -85,7 +85,7 @@ _ARGUMENTS = Table(
 
 
 class Timm(Layout):
-    name = "timm"
+    name, files = "timm", ("config.json",)
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
         return "architecture" in checkpoint.json_or_empty("config.json")
@@ -98,8 +98,8 @@ class Timm(Layout):
             tensors = convert(_with_registers(checkpoint.tensors), _VIT, checkpoint)
             if stated["pool"] not in (None, "token", "avg"):
                 raise Unsupported(f"global_pool={stated['pool']!r}")
-            heads, token = stated["heads"] or _HEADS[match["size"]], stated["pool"] != "avg"
-            config: Config = _vit_config(name, tensors, image, heads, token, checkpoint)
+            heads = stated["heads"] or _HEADS[match["size"]]
+            config: Config = _vit_config(name, tensors, image, heads, stated["pool"] != "avg", checkpoint)
         elif name.startswith("swin_"):
             tensors = convert(checkpoint.tensors, _SWIN, checkpoint)
             config = _swin_config(tensors, image)

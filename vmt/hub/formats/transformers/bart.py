@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from vmt.hub.formats.layout import Keys, Table
 from vmt.hub.formats.rules import Change, Rule, attention_rules, block_rules, under
-from vmt.hub.formats.transformers.base import LM_HEAD, TextLayout
+from vmt.hub.formats.transformers.base import LM_HEAD, TransformersLayout
 from vmt.hub.formats.transformers.keys import ACTIVATION, DECODER_DEPTH, SHOWN_VOCABULARY, VOCABULARY, mlp_width
 from vmt.models.encoder_decoder import EncoderDecoderConfig
 
@@ -16,11 +16,6 @@ BOTH_STACKS: Keys = {
     **dict.fromkeys(("encoder_ffn_dim", "decoder_ffn_dim"), mlp_width("d_model")),
     "activation_function": ACTIVATION,
     "dropout": "dropout",
-}
-_TOKENS: Keys = {
-    "decoder_start_token_id": "start_id",
-    "scale_embedding": "scale_embeddings",
-    "max_position_embeddings": "length",
 }
 _QKV = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
 BLOCK = [
@@ -36,10 +31,13 @@ _STACK = [
 ]
 
 
-class BART(TextLayout):
-    name, stem, task, prefix, config = "bart", "Bart", "ForConditionalGeneration", "model.", EncoderDecoderConfig
+class BART(TransformersLayout):
+    name, stem, ending, prefix, config = "bart", "Bart", "ForConditionalGeneration", "model.", EncoderDecoderConfig
     table = Table(
-        VOCABULARY | BOTH_STACKS | _TOKENS,
+        VOCABULARY
+        | BOTH_STACKS
+        | {"decoder_start_token_id": "start_id"}
+        | {"scale_embedding": "scale_embeddings", "max_position_embeddings": "length"},
         defaults={"scale_embedding": False},
         fixed={"positions": "learned", "norm_eps": 1e-5, "post_norm": True, "input_norm": True},
         implemented={"normalize_before": False, "add_final_layer_norm": False},

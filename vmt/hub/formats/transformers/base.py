@@ -12,16 +12,16 @@ from vmt.hub.source import Checkpoint
 from vmt.hub.weights import Tensors, assemble
 from vmt.models.base import Config, Model
 
-# What is written as another thing that gives the same outputs.
+# Kernels and positions that are written as others with the same outputs.
 _WRITTEN_AS = {"plain": "fused", "sinusoidal": "learned", "learned_antialiased": "learned"}
-# A tower's head is left off, the second is advice to a device, and a near epsilon may do.
+# A tower's head is left off, `overflows_fp16` only advises a device, and a near epsilon may do.
 _NOT_COMPARED = ("num_classes", "overflows_fp16", "norm_eps")
 _LM_WEIGHT = "tokens.readout.weight"
 LM_HEAD = Rule("lm_head.weight", _LM_WEIGHT)
 
 
 class TransformersLayout(Layout):
-    """`name` is the `model_type`. As it stands, this is for a model of images."""
+    """`name` is the `model_type`."""
 
     files = files.NAMES
     config: type[Config]
@@ -32,13 +32,13 @@ class TransformersLayout(Layout):
     """Under which a model with a head keeps the body's tensors."""
     stem = ""
     """How the names of their classes start. A layout without one is only read."""
-    task = "Model"
+    ending = "Model"
     """How the name of the class that is written ends, unless the model has labels."""
-    tasks: tuple[str, ...] = ("",)
-    """How the names of the classes that are read end."""
+    endings_read: tuple[str, ...] = ("",)
+    """Classes whose names end otherwise have heads that vmt lacks. By default, the tensors alone decide."""
 
     def architecture(self, config: Any) -> str:
-        return self.stem + ("ForImageClassification" if getattr(config, "num_classes", 0) else self.task)
+        return self.stem + ("ForImageClassification" if getattr(config, "num_classes", 0) else self.ending)
 
     def rules(self, settings: Settings) -> list[Rule]:
         """Either form of the body is read. The one that is written comes first."""
@@ -53,7 +53,10 @@ class TransformersLayout(Layout):
 
     def inputs(self, checkpoint: Checkpoint, model: Any) -> Settings:
         """The fields of the card that say how to use the model."""
-        return {"image": files.read_image_processor(checkpoint, model.config.image_size)}
+        if "image" in model.inputs:
+            return {"image": files.read_image_processor(checkpoint, model.config.image_size)}
+        text = TextInput(model.config.length, model.config.pad_id, padding="longest")
+        return {"text": text, "generation": files.read_generation(checkpoint, model) if model.can("generate") else None}
 
     def adapt(self, config: Any, tensors: Tensors) -> tuple[Any, Tensors]:
         """For writing: a model with the same outputs that is nearer to theirs."""
@@ -65,7 +68,7 @@ class TransformersLayout(Layout):
     def read(self, checkpoint: Checkpoint) -> Model:
         settings = checkpoint.json("config.json")
         for kind in settings.get("architectures") or ():
-            require(kind.endswith(self.tasks), f"{checkpoint} is a {kind}, whose head vmt does not implement")
+            require(kind.endswith(self.endings_read), f"{checkpoint} is a {kind}, whose head vmt does not implement")
         stated, tensors = self.table.read(settings), self.read_tensors(checkpoint.tensors, settings, checkpoint)
         shown = {name: show(tensors) for name, show in self.table.shown.items()}
         model = assemble(self.config(**stated | shown), tensors, checkpoint)
@@ -100,9 +103,3 @@ def _lost(config: Config, again: Config, fixed: Settings, skipped: list[str]) ->
             yield f"no {value} {name}"
         elif isinstance(value, bool) or name in fixed:
             yield f"no place for {name}={value}"
-
-
-class TextLayout(TransformersLayout):
-    def inputs(self, checkpoint: Checkpoint, model: Any) -> Settings:
-        text = TextInput(model.config.length, model.config.pad_id, padding="longest")
-        return {"text": text, "generation": files.read_generation(checkpoint, model) if model.can("generate") else None}

@@ -7,29 +7,27 @@ import torch
 from vmt.data.text import Tokenizer
 from vmt.hub.formats.layout import Keys, Settings, Table
 from vmt.hub.formats.rules import Rule, block_rules, drop, under
-from vmt.hub.formats.transformers.base import TextLayout
+from vmt.hub.formats.transformers.base import TransformersLayout
 from vmt.hub.formats.transformers.keys import ACTIVATION, LAYERS, SHOWN_VOCABULARY, VOCABULARY, classes, mlp_width
 from vmt.hub.source import Checkpoint
 from vmt.hub.weights import Tensors
 from vmt.models.encoder import EncoderConfig
 
+# ViT and Swin took these names from BERT.
+QKV, OUT = ("attention.self.query", "attention.self.key", "attention.self.value"), "attention.output.dense"
+MLP = ("intermediate.dense", "output.dense")
 _TYPES = Rule("embeddings.token_type_embeddings.weight", "types")
-_POOLER = Rule("pooler.dense", "pooler.0")
 _EMBEDDINGS = [
     Rule("embeddings.word_embeddings", "tokens"),
     Rule("embeddings.position_embeddings.weight", "stack.positions.table"),
     Rule("embeddings.LayerNorm", "stack.input_norm"),
     drop("embeddings.position_ids", "they count from zero"),
 ]
-_BLOCK = block_rules(
-    ("attention.self.query", "attention.self.key", "attention.self.value"),
-    "attention.output.dense",
-    ("attention.output.LayerNorm", "output.LayerNorm"),
-    ("intermediate.dense", "output.dense"),
-)
+_NORMS = ("attention.output.LayerNorm", "output.LayerNorm")
+_BLOCKS = under("encoder.layer.{}.", "stack.blocks.{}.", block_rules(QKV, OUT, _NORMS, MLP))
 _DISTILLED_KEYS: Keys = {"dim": "width", "n_layers": "depth", "n_heads": "heads", "hidden_dim": mlp_width("dim")}
-_QKV = ("attention.q_lin", "attention.k_lin", "attention.v_lin")
-_DISTILLED = block_rules(_QKV, "attention.out_lin", ("sa_layer_norm", "output_layer_norm"), ("ffn.lin1", "ffn.lin2"))
+_LINEARS = ("attention.q_lin", "attention.k_lin", "attention.v_lin"), "attention.out_lin"
+_DISTILLED = block_rules(*_LINEARS, ("sa_layer_norm", "output_layer_norm"), ("ffn.lin1", "ffn.lin2"))
 
 
 def _table(keys: Keys, pooler: str) -> Table:
@@ -43,11 +41,11 @@ def _table(keys: Keys, pooler: str) -> Table:
     )
 
 
-class BERT(TextLayout):
+class BERT(TransformersLayout):
     name, stem, prefix, config = "bert", "Bert", "bert.", EncoderConfig
-    tasks = ("Model", "ForMaskedLM", "ForPreTraining", "ForSequenceClassification")
+    endings_read = ("Model", "ForMaskedLM", "ForPreTraining", "ForSequenceClassification")
     table = _table(LAYERS | {"hidden_dropout_prob": "dropout"}, pooler="tanh")
-    body = (*under("encoder.layer.{}.", "stack.blocks.{}.", _BLOCK), *_EMBEDDINGS, _TYPES, _POOLER)
+    body = (*_BLOCKS, *_EMBEDDINGS, _TYPES, Rule("pooler.dense", "pooler.0"))
     head = (
         *under("cls.predictions.transform.", "", map(Rule, ("dense", "LayerNorm"), ("fill.0", "fill.2"))),
         Rule("cls.predictions.decoder", "tokens.readout"),
@@ -57,8 +55,8 @@ class BERT(TextLayout):
     )
 
     def architecture(self, config: Any) -> str:
-        task = "ForSequenceClassification" if config.num_classes else "ForMaskedLM" if config.fills_masks else "Model"
-        return self.stem + task
+        kind = "ForSequenceClassification" if config.num_classes else "ForMaskedLM" if config.fills_masks else "Model"
+        return self.stem + kind
 
     def rules(self, settings: Settings) -> list[Rule]:
         """A tied LM head's bias is written under its other name."""

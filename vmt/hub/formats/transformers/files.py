@@ -41,15 +41,15 @@ def read_image_processor(checkpoint: Checkpoint, image_size: int | tuple[int, in
     size, crop = settings["size"], settings.get("do_center_crop")
     keep_aspect = "shortest_edge" in size if isinstance(size, dict) else bool(defaults.get("do_center_crop"))
     require(crop or not keep_aspect, f"{checkpoint} sets do_center_crop=False, which vmt does not implement")
-    normalize = settings.get("do_normalize", True)
+    mean, std = (settings["image_mean"], settings["image_std"]) if settings.get("do_normalize", True) else (0.0, 1.0)
     return ImageInput(
         size=_pair(settings["crop_size"] if crop else size),
         resize=_pair(size),
         keep_aspect=keep_aspect,
         interpolation=choose("resample", str(settings["resample"]), _FILTERS),  # type: ignore[arg-type]
         crop_rounding="down",
-        mean=_triple(settings["image_mean"] if normalize else 0.0),
-        std=_triple(settings["image_std"] if normalize else 1.0),
+        mean=tuple(mean) if isinstance(mean, list) else (mean,) * 3,
+        std=tuple(std) if isinstance(std, list) else (std,) * 3,
     )
 
 
@@ -57,10 +57,6 @@ def _pair(size: Any) -> tuple[int, int]:
     if isinstance(size, dict):
         size = size.get("shortest_edge") or (size["height"], size["width"])
     return (size, size) if isinstance(size, int) else (size[0], size[1])
-
-
-def _triple(value: float | list[float]) -> tuple[float, ...]:
-    return tuple(value) if isinstance(value, list) else (value,) * 3
 
 
 def _image_processor(image: ImageInput) -> Settings:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vmt.hub.formats.layout import Field, Table
 from vmt.hub.formats.rules import TRANSPOSED, Rule, block_rules, drop, under
-from vmt.hub.formats.transformers.base import LM_HEAD, TextLayout
+from vmt.hub.formats.transformers.base import LM_HEAD, TransformersLayout
 from vmt.hub.formats.transformers.keys import ACTIVATION, SHOWN_VOCABULARY, VOCABULARY, mlp_width
 from vmt.models.decoder import DecoderConfig
 
@@ -14,8 +14,8 @@ _BLOCK = [
 ]
 
 
-class GPT2(TextLayout):
-    name, stem, task, prefix, config = "gpt2", "GPT2", "LMHeadModel", "transformer.", DecoderConfig
+class GPT2(TransformersLayout):
+    name, stem, ending, prefix, config = "gpt2", "GPT2", "LMHeadModel", "transformer.", DecoderConfig
     table = Table(
         {
             **VOCABULARY,

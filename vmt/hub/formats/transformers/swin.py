@@ -4,16 +4,17 @@ from vmt.base.errors import require
 from vmt.hub.formats.layout import Field, Table
 from vmt.hub.formats.rules import FLAT, WINDOWED, Rule, block_rules, drop, under
 from vmt.hub.formats.transformers.base import TransformersLayout
+from vmt.hub.formats.transformers.bert import MLP, OUT, QKV
 from vmt.hub.formats.transformers.keys import ACTIVATION, PATCHES, classes
-from vmt.hub.formats.transformers.vit import MLP, NORMS, OUT, ViT
+from vmt.hub.formats.transformers.vit import NORMS, ViT
 from vmt.models.swin import SwinConfig
 
 _BLOCK = [
-    *block_rules(("attention.self.query", "attention.self.key", "attention.self.value"), OUT, NORMS, MLP, WINDOWED),
+    *block_rules(QKV, OUT, NORMS, MLP, WINDOWED),
     Rule("attention.self.relative_position_bias_table", f"{WINDOWED}positions.table"),
     drop("attention.self.relative_position_index", "follows from the window's size"),
 ]
-# They merge patches at the end of a stage, and we at the start of the next. Each merge halves the sides.
+# They merge patches at the end of a stage, and we at the start of the next. No image is large enough for 12 merges.
 _MERGES = [
     Rule(f"encoder.layers.{stage}.downsample.{theirs}", f"stages.{stage + 1}.merge.{ours}")
     for stage in range(12)
@@ -23,7 +24,7 @@ _MERGES = [
 
 def _one_window(config: SwinConfig) -> int:
     windows = {config.window} if isinstance(config.window, int) else set(config.window)
-    require(len(windows) == 1, "one window size for all stages")
+    require(len(windows) == 1, "no window size for each stage")
     return windows.pop()
 
 

@@ -3,7 +3,7 @@
 from vmt.hub.formats.layout import Field, Settings, Table
 from vmt.hub.formats.rules import Rule, attention_rules, drop, under
 from vmt.hub.formats.transformers import keys
-from vmt.hub.formats.transformers.base import LM_HEAD, TextLayout
+from vmt.hub.formats.transformers.base import LM_HEAD, TransformersLayout
 from vmt.models.encoder_decoder import EncoderDecoderConfig
 
 
@@ -41,8 +41,8 @@ def _read_scale(scaled: bool | None, theirs: Settings) -> float:
     return theirs["d_model"] ** -0.5 if (theirs.get("tie_word_embeddings", True) if scaled is None else scaled) else 1.0
 
 
-class T5(TextLayout):
-    name, stem, task, config = "t5", "T5", "ForConditionalGeneration", EncoderDecoderConfig
+class T5(TransformersLayout):
+    name, stem, ending, config = "t5", "T5", "ForConditionalGeneration", EncoderDecoderConfig
     table = Table(
         {
             **keys.VOCABULARY,
@@ -68,5 +68,6 @@ class T5(TextLayout):
     body = (Rule("shared", "tokens"), *_stack("encoder", 1), *_stack("decoder", 2), LM_HEAD)
 
     def rules(self, settings: Settings) -> list[Rule]:
+        """The MLP's first matrix has another name when it is gated."""
         unused = ".wi" if settings.get("feed_forward_proj", "").startswith("gated-") else ".wi_0"
         return [rule for rule in self.body if not rule.theirs.endswith(unused)]

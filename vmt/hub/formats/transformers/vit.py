@@ -8,13 +8,13 @@ import torch
 from vmt.hub.formats.layout import Field, Table
 from vmt.hub.formats.rules import FLAT, ROWS, Rule, block_rules, drop, under
 from vmt.hub.formats.transformers.base import TransformersLayout
+from vmt.hub.formats.transformers.bert import MLP, OUT
 from vmt.hub.formats.transformers.keys import LAYERS, PATCHES, classes
 from vmt.hub.weights import Tensors
 from vmt.models.vit import ViTConfig
 
 _QKV = ("attention.attention.query", "attention.attention.key", "attention.attention.value")
-OUT = "attention.output.dense"
-NORMS, MLP = ("layernorm_before", "layernorm_after"), ("intermediate.dense", "output.dense")
+NORMS = ("layernorm_before", "layernorm_after")
 _OUTSIDE_BLOCKS = [
     Rule("embeddings.cls_token", "prefix", ROWS),
     Rule("embeddings.position_embeddings", "stack.positions.table", ROWS),
@@ -47,7 +47,7 @@ class IJEPA(ViT):
 
 
 class DINOv2(TransformersLayout):
-    name, stem, tasks, config = "dinov2", "Dinov2", ("Model", "Backbone"), ViTConfig
+    name, stem, endings_read, config = "dinov2", "Dinov2", ("Model", "Backbone"), ViTConfig
     table = replace(
         ViT.table,
         keys={key: row for key, row in ViT.table.keys.items() if key != "intermediate_size"}
