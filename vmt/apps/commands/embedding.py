@@ -58,7 +58,7 @@ def embed(
     from vmt.apps.embedder import DEFAULT_MODEL, Embedder
 
     embedder = Embedder(flags.model or DEFAULT_MODEL, flags.mode, flags.device)
-    text = text or embedder.runner.model.card.image is None
+    text = text or embedder.runner.model.inputs == ("text",)
     if text:
         groups = chunks(world.my_turns(iter(inputs)), 16384)
         found: Iterable[Outcome] = (each for group in groups for each in zip(group, embedder.texts(group), strict=True))
