@@ -9,6 +9,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -85,12 +86,19 @@ def load(image: Image.Image, at_least: int | None = None, own: bool = False) -> 
 def _load_png(image: Image.Image) -> None:
     """Pillow accepts data that ends early. So the last row starts as noise, which whole data overwrites."""
     box = (0, image.height - 1, min(image.width, 32), image.height)
-    noise, canvas = Image.frombytes(image.mode, (box[2], 1), _NOISE), Image.new(image.mode, image.size, None)
+    (noise, first), canvas = _noise(image.mode, box[2]), Image.new(image.mode, image.size, None)
     canvas.paste(noise, box)
     image.im = canvas.im
-    image.load()
-    if len(noise.tobytes()) >= 8 and image.crop(box).tobytes() == noise.tobytes():
+    pixels: Any = image.load()
+    if pixels[box[:2]] == first and len(noise.tobytes()) >= 8 and image.crop(box).tobytes() == noise.tobytes():
         raise ValueError("the file is truncated")
+
+
+@cache
+def _noise(mode: str, width: int) -> tuple[Image.Image, object]:
+    """A row of it, and its first pixel."""
+    row = Image.frombytes(mode, (width, 1), _NOISE)
+    return row, row.getpixel((0, 0))
 
 
 def decode(file: BinaryIO, at_least: int | None) -> tuple[Image.Image, tuple[int, int]]:
