@@ -75,7 +75,16 @@ def test_a_flag_counts_even_where_it_equals_another_sets_value():
     assert (config.balance, config.average, config.optimizer) == (False, 0, "adamw")
 
 
-@pytest.mark.parametrize(("line", "message"), [("rate=1", "unknown setting.*'rate'"), ("seed=1", "give it as a flag")])
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("rate=1", "unknown setting.*'rate'"),
+        ("seed=1", "give it as a flag"),
+        ("schedule='linear'", "--schedule must be cosine or inverse_sqrt, not linear"),
+        ("accumulate=1.5", "--accumulate must be a whole number"),
+        ("checkpointing='no'", "--checkpointing must be True or False"),
+    ],
+)
 def test_a_value_that_would_be_ignored_is_refused(line, message, tmp_path):
     with pytest.raises(vmt.VmtError, match=message):
         edited(RECIPES[-1], tmp_path, weight_decay=f"0.1, {line}")([])

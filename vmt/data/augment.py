@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from vmt.base.errors import VmtError
+from vmt.base.ranges import Share
 from vmt.data.inputs.images import Box
 from vmt.data.io.images import read_image
 from vmt.data.io.text import read_text
@@ -20,7 +21,7 @@ from vmt.data.io.text import read_text
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
-    crop_scale: float = 0.08
+    crop_scale: Share = 0.08
     """The smallest share of a picture's area that a random crop keeps."""
     flip: bool = True
     """Mirror half of the pictures. Turn it off where left and right matter, as in text."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from vmt.base.ranges import BelowOne, ImageSize, Share
 from vmt.data.augment import Augmentation
 from vmt.models.base import ImageModel
 from vmt.nn.stack import Residual
@@ -10,20 +11,16 @@ from vmt.train.settings import Settings
 
 @dataclass(frozen=True, kw_only=True)
 class PictureSettings(Augmentation, Settings):
-    image_size: int | None = None
+    image_size: ImageSize = None
     """Side of the model's input; by default the preset's or the starting weights'."""
-    start_size: float = 1.0
+    start_size: Share = 1.0
     """Pictures start at this share of their side, and grow to all of it."""
-    drop_path: float = 0.0
+    drop_path: BelowOne = 0.0
     """Stochastic depth."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_image_size(self.image_size)
         self.check(0 <= self.randaugment <= 10, "randaugment", "from 0 to 10")
-        self.check(0 <= self.drop_path < 1, "drop_path", "at least 0 and below 1")
-        for name in ("start_size", "crop_scale"):
-            self.check(0 < getattr(self, name) <= 1, name, "above 0 and at most 1")
 
 
 def set_drop_path(model: ImageModel, rate: float) -> None:

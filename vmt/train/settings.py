@@ -1,6 +1,6 @@
 """The flags that every recipe takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -9,9 +9,8 @@ import tyro
 from vmt.base import world
 from vmt.base.errors import require
 from vmt.base.hardware import pick_device
+from vmt.base.ranges import BelowOne, NotNegative, Positive, Share, ranges_of
 from vmt.data.formats.hints import NO_HINTS, Hints
-
-_LARGEST_SIDE = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,29 +32,29 @@ class Settings:
     """Weights to start from: a model folder or a hub id."""
     set: tuple[str, ...] = ()
     """Changes to the preset's config, such as depth=24 positions=rotary."""
-    epochs: int = 10
+    epochs: Positive[int] = 10
     """Passes over the training data."""
-    batch_size: int = 64
+    batch_size: Positive[int] = 64
     """Samples in one optimizer step, over all processes. In translation, tokens."""
-    lr: float = 1e-3
+    lr: Positive[float] = 1e-3
     """Peak learning rate."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """Muon takes the matrices of the blocks, and leaves the other weights to AdamW."""
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
-    weight_decay: float = 0.05
+    weight_decay: NotNegative[float] = 0.05
     """Decoupled, as in AdamW, and on the weights of linear layers only."""
-    layer_decay: float = 1.0
+    layer_decay: Share = 1.0
     """Layer-wise learning rate decay: each block's rate over that of the block above it."""
-    warmup: float = 0.1
+    warmup: NotNegative[float] = 0.1
     """Steps of warm-up or, if below 1, their share of the run."""
     schedule: Literal["cosine", "inverse_sqrt"] = "cosine"
     """How the learning rate falls after the warm-up."""
-    clip: float = 1.0
+    clip: NotNegative[float] = 1.0
     """Gradient clipping: the largest norm; 0 is no limit."""
-    average: float = 0.0
+    average: BelowOne = 0.0
     """Decay of an exponential moving average (EMA) of the weights, which competes for best/; 0 is none."""
-    accumulate: int = 0
+    accumulate: NotNegative[int] = 0
     """Gradient accumulation: the micro-batches in a step; 0 picks the fewest that fit in memory."""
     checkpointing: bool = False
     """Activation checkpointing: compute activations twice, to hold less memory."""
@@ -63,19 +62,19 @@ class Settings:
     """Whether to use torch.compile; auto does for long runs on CUDA, and graphs adds CUDA graphs."""
     parallel: Literal["ddp", "fsdp"] = "ddp"
     """Under torchrun: whether each process holds all the weights, or a shard of them."""
-    tensor_parallel: int = 1
+    tensor_parallel: Positive[int] = 1
     """Under torchrun: the processes that each layer is split between."""
-    lora: int = 0
+    lora: NotNegative[int] = 0
     """Train only LoRA adapters of this rank, and the head; 0 trains all the weights of --init."""
     importance: bool = False
     """At the end, record in best/ how much each weight matters to this data, for a later --ewc."""
-    ewc: float = 0.0
+    ewc: NotNegative[float] = 0.0
     """Elastic weight consolidation: how firmly to hold the weights that mattered to --init's data; 0 is not at all."""
-    seed: int = 0
+    seed: NotNegative[int] = 0
     device: str = "auto"
-    workers: int | None = None
+    workers: NotNegative[int | None] = None
     """Processes that load data. The result does not depend on it."""
-    save_every: int = 0
+    save_every: NotNegative[int] = 0
     """Steps between saves. A run also saves after evaluations, and every ten minutes."""
     tensorboard: bool = False
     """Also log to OUT/tensorboard."""
@@ -85,25 +84,19 @@ class Settings:
     """The settings that came from flags."""
 
     def __post_init__(self) -> None:
-        self.check(0 < self.lr < float("inf"), "lr", "positive")
-        for name in ("epochs", "batch_size"):
-            self.check(getattr(self, name) > 0, name, "positive")
-        for name in ("weight_decay", "warmup", "clip", "accumulate", "seed", "workers", "save_every", "lora", "ewc"):
-            self.check((getattr(self, name) or 0) >= 0, name, "zero or more")
-        self.check(0 <= self.average < 1, "average", "at least 0 and below 1")
-        self.check(0 < self.layer_decay <= 1, "layer_decay", "above 0 and at most 1")
+        for field in fields(self):
+            value = getattr(self, field.name)
+            for each in ranges_of(field.type) if value is not None else ():
+                self.check(each.holds(value), field.name, each.wanted)
         require(not (self.init and self.set), "--set changes a preset, so it cannot go with --init")
         for name in ("lora", "ewc"):
             require(self.init or not getattr(self, name), f"--{name} needs --init")
-        divides = self.tensor_parallel > 0 and world.size() % self.tensor_parallel == 0
+        divides = world.size() % self.tensor_parallel == 0
         self.check(divides, "tensor_parallel", f"a divisor of the number of processes ({world.size()})")
         pick_device(self.device)
 
     def check(self, condition: bool, name: str, wanted: str) -> None:
         require(condition, f"--{name.replace('_', '-')} must be {wanted}, not {getattr(self, name)}")
-
-    def check_image_size(self, size: int | None, least: int = 1) -> None:
-        self.check(size is None or least <= size <= _LARGEST_SIDE, "image_size", f"from {least} to {_LARGEST_SIDE}")
 
     @property
     def folder(self) -> Path:

@@ -16,6 +16,7 @@ from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import checksum
 from vmt.base.hardware import pick_device
 from vmt.base.outputs import claimed, replacing
+from vmt.base.ranges import ImageSize, Positive
 from vmt.data.augment import Augmentation, Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned
@@ -42,20 +43,14 @@ class CaptioningSettings(Augmentation, Settings):
     """The image model, which stays frozen."""
     language: str = "distilbert/distilgpt2"
     """The language model, which stays frozen."""
-    image_size: int | None = None
+    image_size: ImageSize = None
     """Side of the tower's input; by default its own."""
-    captions: int = 5
+    captions: Positive[int] = 5
     """The most texts of one picture in a step."""
-    gate_rate: float = 20.0
+    gate_rate: Positive[float] = 20.0
     """The gates' learning rate over --lr. They start shut, and nothing else learns until they open."""
     beams: int = 3
     """For the final BLEU, and as the model's default."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("captions", "gate_rate"):
-            self.check(getattr(self, name) > 0, name, "positive")
-        self.check_image_size(self.image_size)
 
     @property
     def rates(self) -> dict[str, float]:

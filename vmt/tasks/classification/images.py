@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from vmt.base.console import log
+from vmt.base.ranges import BelowOne, NotNegative
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data
 from vmt.data.labelled import Labelled
@@ -22,22 +23,16 @@ from vmt.train.starting import starting_model
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierSettings(PictureSettings):
-    mixup: float = 0.0
+    mixup: NotNegative[float] = 0.0
     """Mixup's alpha; 0 is off."""
-    cutmix: float = 0.0
+    cutmix: NotNegative[float] = 0.0
     """CutMix's alpha; 0 is off."""
-    smoothing: float = 0.0
+    smoothing: BelowOne = 0.0
     """Label smoothing."""
     balance: bool = False
     """Show rare classes more often, and correct the loss for the imbalance that remains."""
     probe: bool = False
     """Fit only a linear head, on the frozen features of --init."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.check(0 <= self.smoothing < 1, "smoothing", "at least 0 and below 1")
-        for name in ("mixup", "cutmix"):
-            self.check(getattr(self, name) >= 0, name, "zero or more")
 
 
 def train_classifier(recipe: Recipe[ClassifierSettings], arguments: list[str] | None) -> dict[str, float]:

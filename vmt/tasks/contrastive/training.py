@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 from vmt.base.card import TextInput
 from vmt.base.console import log
 from vmt.base.errors import require
+from vmt.base.ranges import BelowOne, Positive
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned
@@ -29,19 +30,16 @@ class ContrastiveSettings(PictureSettings):
     """By default the one that the model was made with."""
     freeze: Literal["nothing", "image", "text"] = "nothing"
     """A tower that does not train."""
-    captions: int = 5
+    captions: Positive[int] = 5
     """The most captions of one picture in a step."""
-    patch_drop: float = 0.0
+    patch_drop: BelowOne = 0.0
     """The share of a ViT's patches that training leaves out."""
-    keep: float = 0.0
+    keep: BelowOne = 0.0
     """The share of --init's weights in best/, which preserves what the model knew."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check(self.captions > 0, "captions", "positive")
         self.check(self.batch_size > 1, "batch_size", "at least 2")
-        for name in ("patch_drop", "keep"):
-            self.check(0 <= getattr(self, name) < 1, name, "at least 0 and below 1")
 
 
 def read_splits(config: Settings) -> Splits[Captioned]:

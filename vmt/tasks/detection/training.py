@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vmt.base.console import log
 from vmt.base.errors import require, some
+from vmt.base.ranges import ImageSize, NotNegative, Positive
 from vmt.data.augment import Augmentation
 from vmt.data.batches import Data, Draw
 from vmt.data.boxed import PICTURE, Boxed
@@ -33,26 +34,22 @@ _BACKBONES = {"detr_r50": "timm/resnet50.a1_in1k", "detr_swin_t": "microsoft/swi
 class DetectionSettings(Augmentation, Settings):
     backbone: str | None = None
     """For a new model: a pretrained ResNet or Swin. By default, that which the preset is named after."""
-    backbone_rate: float = 0.1
+    backbone_rate: NotNegative[float] = 0.1
     """The backbone's learning rate over --lr; 0 freezes it."""
-    head_rate: float = 1.0
+    head_rate: Positive[float] = 1.0
     """The class head's learning rate over --lr."""
-    dense: float = 0.0
+    dense: NotNegative[float] = 0.0
     """The weight of a loss in which each token of the encoder names its object."""
-    queries: int | None = None
+    queries: NotNegative[int | None] = None
     """With --init: keep only this many queries, which is the most objects that it can find in a picture."""
     dropout: bool = True
     """Whether the model's dropout is used. It slows a short run down."""
-    image_size: int | None = None
+    image_size: ImageSize = None
     """Side of a training picture, and the shorter side afterwards."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_image_size(self.image_size, least=32)
-        self.check(0 < self.crop_scale <= 1, "crop_scale", "above 0 and at most 1")
-        for name in ("backbone_rate", "dense", "queries"):
-            self.check((getattr(self, name) or 0) >= 0, name, "zero or more")
-        self.check(self.head_rate > 0, "head_rate", "positive")
+        self.check((self.image_size or 32) >= 32, "image_size", "at least 32")
         require(
             not (self.randaugment or self.erase), "--randaugment and --erase do not move boxes; see --albumentations"
         )

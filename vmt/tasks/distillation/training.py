@@ -10,6 +10,7 @@ import torch
 
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require
+from vmt.base.ranges import NotNegative
 from vmt.data.augment import Augmenter
 from vmt.data.batches import Data, Draw
 from vmt.data.formats.hints import Hints
@@ -46,7 +47,7 @@ class DistillSettings(PictureSettings):
     """Without --model or --init, the student is the teacher narrowed to this share of its weights."""
     unlabelled: Path | None = None
     """More pictures to learn from."""
-    mixup: float = 0.0
+    mixup: NotNegative[float] = 0.0
     """Mixup's alpha; 0 is off."""
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from vmt.base.card import Generation
 from vmt.base.console import log
 from vmt.base.errors import require
+from vmt.base.ranges import BelowOne
 from vmt.data.batches import Data
 from vmt.data.formats.corpora import ParallelCorpus, find_parallel
 from vmt.data.sources.texts import SentencePairs
@@ -27,7 +28,7 @@ class TranslationSettings(TextSettings):
     """The suffix of the files to translate from."""
     target: str = "de"
     """The suffix of the files to translate into."""
-    smoothing: float = 0.1
+    smoothing: BelowOne = 0.1
     """Label smoothing."""
     beams: int = 5
     """For the final BLEU, and as the model's default."""
@@ -36,7 +37,6 @@ class TranslationSettings(TextSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check(0 <= self.smoothing < 1, "smoothing", "at least 0 and below 1")
         self.check(self.source != self.target, "target", "other than --source")
 
 
