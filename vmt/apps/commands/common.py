@@ -33,14 +33,17 @@ def print_json(line: object) -> None:
     print(json.dumps(line), flush=True)
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], widths: Sequence[int] = ()) -> None:
-    """With `widths`, each row is printed as it comes. Nothing is ever cut."""
-    cells: Iterable[list[str]] = ([printable(cell) for cell in row] for row in rows)
-    if not widths:
-        cells = list(cells)
-        widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
-    for row in chain([[header.upper() for header in headers]], cells):
-        print("  ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Each column is as wide as its widest cell."""
+    table = [[header.upper() for header in headers], *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        _print_row(row, widths)
+
+
+def _print_row(cells: Iterable[str], widths: Sequence[int]) -> None:
+    """Nothing is ever cut."""
+    print("  ".join(map(str.ljust, cells, widths)).rstrip(), flush=True)
 
 
 def print_results(
@@ -53,22 +56,18 @@ def print_results(
 ) -> int:
     """Print each result's JSON `line`, or its `rows` in columns of these widths. Gives the exit status."""
     failed = False
-
-    def noting() -> Iterator[Any]:
-        nonlocal failed
-        for result in results:
-            if result.error:
-                failed = True
-                log.error(result.error)
-            yield result
-
-    if json:
-        for result in noting():
+    widths = [*columns.values(), 0]
+    if not json:
+        _print_row(map(str.upper, (*columns, key)), widths)
+    for result in results:
+        if result.error:
+            failed = True
+            log.error(result.error)
+        if json:
             print_json({key: result.path} | ({"error": result.error} if result.error else line(result)))
-    else:
-        read = (result for result in noting() if not result.error)
-        cells = ((*row, "" if rank else result.path) for result in read for rank, row in enumerate(rows(result)))
-        print_table((*columns, key), cells, (*columns.values(), 0))
+        elif not result.error:
+            for rank, row in enumerate(rows(result)):
+                _print_row(map(printable, (*row, "" if rank else result.path)), widths)
     return int(failed)
 
 
