@@ -17,7 +17,7 @@ from vmt.apps.attention_maps import overlay
 from vmt.apps.classifier import best_labels
 from vmt.apps.prompts import read_labels
 from vmt.apps.search.index import Hit, Index, Vector
-from vmt.apps.web.thumbnails import VIEW_SIDE, Thumbnails, as_jpeg, render
+from vmt.apps.web.thumbnails import VIEW_SIDE, as_jpeg, cached_thumbnail, render
 from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import printable
 from vmt.base.errors import UnreadableFile, VmtError
@@ -50,7 +50,7 @@ Upload = Annotated[bytes, Depends(_body)]
 
 
 def routes(index: Index) -> APIRouter:
-    router, store, thumbnails = APIRouter(prefix="/api"), index.store, Thumbnails(index.folder)
+    router, store = APIRouter(prefix="/api"), index.store
     model_lock = threading.Lock()  # one call uses every core already
     decoders = threading.Semaphore(core_count())  # a decoded photo can take a gigabyte
 
@@ -131,7 +131,7 @@ def routes(index: Index) -> APIRouter:
             return Response(status_code=304, headers=headers)
         try:
             with decoders:
-                jpeg = thumbnails(vector, path) if small else render(path, VIEW_SIDE)
+                jpeg = cached_thumbnail(index.folder, vector, path) if small else render(path, VIEW_SIDE)
         except UnreadableFile as error:
             raise HTTPException(404, f"photo {number} cannot be read now: {error.cause}") from None
         return Response(jpeg, media_type="image/jpeg", headers=headers)

@@ -23,23 +23,19 @@ def render(path: str, side: int) -> bytes:
     return as_jpeg(read_image(path, at_least=side * 2 // 3), side)
 
 
-class Thumbnails:
-    """A cache in the index's folder, by vector id, which changes with a photo's content."""
+def cached_thumbnail(folder: Path, vector: int, path: str) -> bytes:
+    """The cache is in the index's folder, by vector id, which changes with a photo's content."""
+    for (cached,) in _run(folder, "SELECT jpeg FROM thumbnails WHERE vector = ?", vector):
+        return cached
+    jpeg = render(path, THUMBNAIL_SIDE)
+    _run(folder, "REPLACE INTO thumbnails VALUES (?, ?)", vector, jpeg)
+    return jpeg
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "thumbnails.sqlite"
 
-    def __call__(self, vector: int, path: str) -> bytes:
-        for (cached,) in self._run("SELECT jpeg FROM thumbnails WHERE vector = ?", vector):
-            return cached
-        jpeg = render(path, THUMBNAIL_SIDE)
-        self._run("REPLACE INTO thumbnails VALUES (?, ?)", vector, jpeg)
-        return jpeg
-
-    def _run(self, statement: str, *values: object) -> list[tuple[bytes]]:
-        # It is only a cache: on a full or read-only disk the page works without it.
-        with suppress(sqlite3.Error), closing(sqlite3.connect(self.path, isolation_level=None)) as db:
-            db.execute("PRAGMA synchronous = OFF")
-            db.execute("CREATE TABLE IF NOT EXISTS thumbnails (vector INTEGER PRIMARY KEY, jpeg BLOB NOT NULL)")
-            return db.execute(statement, values).fetchall()
-        return []
+def _run(folder: Path, statement: str, *values: object) -> list[tuple[bytes]]:
+    # It is only a cache: on a full or read-only disk the page works without it.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(folder / "thumbnails.sqlite", isolation_level=None)) as db:
+        db.execute("PRAGMA synchronous = OFF")
+        db.execute("CREATE TABLE IF NOT EXISTS thumbnails (vector INTEGER PRIMARY KEY, jpeg BLOB NOT NULL)")
+        return db.execute(statement, values).fetchall()
+    return []
