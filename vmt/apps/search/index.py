@@ -18,7 +18,7 @@ from vmt.apps.search.codes import refresh_codes, sample
 from vmt.apps.search.store import FILE, Store, below
 from vmt.apps.search.update import Changes, Update
 from vmt.base.console import log
-from vmt.base.errors import UnreadableFile, VmtError, require, some
+from vmt.base.errors import VmtError, require, some
 from vmt.base.files import PathLike
 from vmt.base.outputs import check_writable, folder_lock, remove_partial_files
 
@@ -196,10 +196,8 @@ class Index:
     ) -> list[Hit]:
         """The best photos for text, a picture, or a mix. Terms may come with weights, as a mapping."""
         require(top > 0, f"top must be positive, not {top}")
-        store, terms = (
-            self.store,
-            [*_weighted(text or (), 1.0), *((term, -by) for term, by in _weighted(minus, MINUS_WEIGHT))],
-        )
+        store = self.store
+        terms = [*_weighted(text or (), 1.0), *((term, -by) for term, by in _weighted(minus, MINUS_WEIGHT))]
         require(terms or image is not None, "give text or a picture to search for")
         vectors = list(self.embedder.texts([term for term, _ in terms]).numpy()) if terms else []
         weights = [weight for _, weight in terms]
@@ -259,10 +257,7 @@ class Index:
 
         pictures = list(islice(each_picture(image), 2))
         require(len(pictures) == 1, f"a query takes one picture, not {'several' if pictures else 'none'}")
-        ((_, row),) = self.embedder.stream(pictures)
-        if isinstance(row, UnreadableFile):
-            raise row
-        return row.numpy()
+        return self.embedder.images(pictures)[0].numpy()
 
     @cached_property
     def _nearest(self) -> "Nearest":
