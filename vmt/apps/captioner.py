@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import cast
 
 import torch
@@ -57,7 +58,7 @@ class Captioner:
     ) -> Iterator[Caption]:
         """Yield the same results in constant memory. Each picture may have a prompt of its own."""
         outcomes = self.runner.over_files(lambda pixels: self.model.look(pixels[:, None]), pictures)
-        prompts = iter(lambda: prompt, None) if isinstance(prompt, str) else prompt
+        prompts = repeat(prompt) if isinstance(prompt, str) else prompt
         for group in chunks(zip(outcomes, prompts, strict=False), 64):
             read = [(seen[None], ["", text]) for (_, seen), text in group if isinstance(seen, Tensor)]
             texts = iter(self._write(read, beams, max_tokens))

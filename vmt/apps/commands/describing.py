@@ -1,7 +1,7 @@
 """`vmt detect` and `vmt caption`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -87,7 +87,7 @@ def caption(
 
     captioner = Captioner(flags.model or "", flags.mode, flags.device)
     if video:
-        results = iter([Caption(paths[0], captioner.write([list(pictures), prompt], beams, max_tokens))])
+        results: Iterable[Caption] = [Caption(paths[0], captioner.write([list(pictures), prompt], beams, max_tokens))]
     else:
-        results = iter(with_progress(captioner.stream(pictures, prompt, beams, max_tokens), paths, "writing"))
+        results = with_progress(captioner.stream(pictures, prompt, beams, max_tokens), paths, "writing")
     return print_results(results, flags.json, lambda it: {"text": it.text}, {"text": 64}, lambda it: [(it.text,)])

@@ -25,8 +25,7 @@ def train(arguments: list[str]) -> int | None:
     """Run the recipe that the first argument names, with the others as its flags."""
     if not arguments or arguments[0] in ("-h", "--help"):
         print("usage: vmt train RECIPE [FLAGS]\n")
-        about = {name: _first_line(path) for name, path in recipes().items()}
-        print_table(("recipe", "what it does"), about.items())
+        print_table(("recipe", "what it does"), [(name, _first_line(path)) for name, path in recipes().items()])
         return 0 if arguments else 2
     path = choose("recipe", arguments[0].removesuffix(".py"), recipes())
     sys.argv[0] = f"vmt train {path.stem}"
