@@ -28,8 +28,8 @@ class Labelled:
     """(pictures, most labels of one picture): indices into `classes`, padded with -1."""
 
     @classmethod
-    def from_pairs(cls, pairs: Iterable[tuple[str, str]], merge: bool = True) -> Self:
-        """From (input, class id), where "" is no label. With `merge`, an input that comes again has several."""
+    def from_pairs(cls, pairs: Iterable[tuple[str, str]]) -> Self:
+        """From (input, class id), where "" is no label. An input that comes again has several."""
         classes: dict[str, int] = {}
         hashes, numbers = array("q"), array("i")
 
@@ -47,7 +47,7 @@ class Labelled:
             log.warning(f"these labels are typed alike, and count as different classes: {some(alike, 6)}")
         rank = {"": -1} | {label: index for index, label in enumerate(ids)}
         labels = np.array([rank[label] for label in composed], np.int32)[np.asarray(numbers)]
-        if not merge or (np.diff(np.sort(hashes)) != 0).all():
+        if (np.diff(np.sort(hashes)) != 0).all():
             return cls(rows, ids, labels[:, None])._widened()
         _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
         row, label = np.unique(np.stack((first[group], labels)), axis=1)
