@@ -7,11 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.base.card import Card, ImageInput, TextInput
+from vmt.base.console import log
 from vmt.base.errors import VmtError, choose
+from vmt.base.threads import chunks
 from vmt.data.inputs.images import Images
 from vmt.data.inputs.kind import INPUTS, InputKind
 from vmt.data.io.images import Pictures
-from vmt.data.text import Sequences, Tokenizer, encode_all
+from vmt.data.text import CLEANERS, Sequences, Tokenizer
 
 
 class Processor:
@@ -35,7 +37,23 @@ class Processor:
         return self.pad(sequences, torch.arange(len(sequences)))
 
     def encode(self, texts: Iterable[str]) -> Sequences:
-        return encode_all(texts, self.require_tokenizer(), self.text.clean, self.text.length)
+        """Text that is too long is cut before its end token, and the cut is logged."""
+        tokenizer, length = self.require_tokenizer(), self.text.length
+        cut, first_cut = 0, ""
+
+        def encoded() -> Iterable[list[int]]:
+            nonlocal cut, first_cut
+            for chunk in chunks(texts, 4096):
+                for text, ids in zip(chunk, tokenizer.encode(list(map(CLEANERS[self.text.clean], chunk))), strict=True):
+                    if len(ids) > length:
+                        cut, first_cut, ids = cut + 1, first_cut or text, [*ids[: length - 1], ids[-1]]
+                    yield ids
+
+        sequences = Sequences(encoded())
+        if cut:
+            which = f"{cut:,} texts were" if cut > 1 else "a text was"
+            log.warning(f"{which} cut to the model's {length} tokens: {first_cut[:60]!r}…")
+        return sequences
 
     def pad(self, sequences: Sequences, indices: Tensor) -> Tensor:
         spec = self.text

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vmt.base.console import log
 from vmt.base.errors import VmtError
 from vmt.base.threads import chunks
 
@@ -154,22 +153,3 @@ class Sequences:
         columns = torch.arange(length or (int(lengths.max()) if lengths.numel() else 0))
         at = (self._ends[indices][..., None] + columns).clamp(max=len(self._ids) - 1)
         return self._ids[at].long().masked_fill(columns >= lengths, pad_id)
-
-
-def encode_all(texts: Iterable[str], tokenizer: Tokenizer, clean: str, length: int) -> Sequences:
-    """Text that is too long is cut before its end token, and the cut is logged."""
-    cut, first_cut = 0, ""
-
-    def encoded() -> Iterable[list[int]]:
-        nonlocal cut, first_cut
-        for chunk in chunks(texts, 4096):
-            for text, ids in zip(chunk, tokenizer.encode(list(map(CLEANERS[clean], chunk))), strict=True):
-                if len(ids) > length:
-                    cut, first_cut, ids = cut + 1, first_cut or text, [*ids[: length - 1], ids[-1]]
-                yield ids
-
-    sequences = Sequences(encoded())
-    if cut:
-        which = f"{cut:,} texts were" if cut > 1 else "a text was"
-        log.warning(f"{which} cut to the model's {length} tokens: {first_cut[:60]!r}…")
-    return sequences
