@@ -20,7 +20,9 @@ SECTIONS = {
     "Tasks of your own": "vmt.train.recipe:Recipe vmt.train.recipe:Defaults vmt.train.fit:fit "
     "vmt.train.objective:Objective vmt.train.optimizers:make_optimizer vmt.train.starting:starting_model "
     "vmt.data.batches:Data vmt.data.batches:Source vmt.data.sources.files:Files vmt.data.inputs.kind:InputKind "
-    "vmt.apps.runner:Runner",
+    "vmt.data.batches:Draw vmt.apps.runner:Runner vmt.apps.evaluation:Request vmt.apps.evaluation:Evaluation",
+    "Architectures and layouts of your own": "vmt.nn.context:Context vmt.models.text:Writer "
+    "vmt.models.base:EntryPoint vmt.hub.formats.layout:Layout vmt.hub.source:Checkpoint vmt.hub.weights:assemble",
 }
 
 
@@ -35,12 +37,12 @@ def _signature(name: str, function: ast.FunctionDef) -> str:
 def _members(node: ast.ClassDef) -> Iterator[tuple[str, str]]:
     """Public attributes, and the public methods that have a docstring."""
     for member, after in pairwise([*node.body, None]):
-        if isinstance(member, ast.FunctionDef) and (member.name == "__call__" or member.name[0] != "_"):
+        if isinstance(member, ast.FunctionDef) and (member.name in ("__call__", "__len__") or member.name[0] != "_"):
             if about := ast.get_docstring(member):
                 yield _signature(member.name, member), about
         elif isinstance(member, ast.AnnAssign | ast.Assign):
             noted = isinstance(after, ast.Expr) and isinstance(after.value, ast.Constant)
-            if noted or (node.decorator_list and isinstance(member, ast.AnnAssign)):
+            if noted or (isinstance(member, ast.AnnAssign) and (node.decorator_list or not member.value)):
                 yield ast.unparse(member).partition(" = ")[0], ast.literal_eval(after.value) if noted else ""
 
 

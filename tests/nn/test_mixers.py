@@ -14,6 +14,7 @@ from vmt.nn.cache import LayerState
 from vmt.nn.context import Context
 from vmt.nn.kernels import Fused
 from vmt.nn.layers import KERNELS, MIXERS, Layers
+from vmt.tasks.text.training import TextSettings, text_model
 
 
 class Decay(nn.Module):
@@ -141,3 +142,26 @@ def test_generation_equals_a_search_without_state(beams):
     assert generate(model, prompts, Generation((), max_tokens=7, beams=beams)) == expected
     ending = Generation((expected[0][1], expected[2][2]), max_tokens=12, beams=beams)  # so that the batch shrinks
     assert generate(model, prompts, ending) == [generate(model, [prompt], ending)[0] for prompt in prompts]
+
+
+class Mean(nn.Module):
+    """It sees all tokens, and remembers none."""
+
+    def __init__(self, layers):
+        super().__init__()
+
+    def forward(self, x, ctx):
+        return x.mean(1, keepdim=True).expand_as(x)
+
+
+@pytest.mark.parametrize(("preset", "ability"), [("gpt_tiny", "continue_text"), ("transformer_tiny", "translate")])
+def test_a_mixer_that_would_generate_wrongly_is_refused(preset, ability, monkeypatch):
+    def start(mixer):
+        return text_model(ability, TextSettings(model=preset, set=(f"mixer={mixer}",)), ["some text"], "end")
+
+    monkeypatch.setitem(MIXERS, "mean", Mean)
+    assert start("decay").training
+    with pytest.raises(vmt.VmtError, match="sees later tokens"):
+        start("mean")
+    with pytest.raises(vmt.VmtError, match="keeps no state"):
+        generate(vmt.create(preset, mixer="mean").eval(), [[5, 6]], Generation(max_tokens=3))

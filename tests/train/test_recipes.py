@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 import vmt
-from recipes import vit_imagenet
+from recipes import language_model, vit_imagenet
 from tests.helpers import history
+from vmt.train.recipe import Defaults, Recipe
+from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper
 
 RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.py"))
@@ -111,3 +113,17 @@ def test_a_run_resumes_under_the_defaults_that_it_began_with(colours, tmp_path, 
     for other in ("--epochs 2 --batch-size 8 --lr 0.1", "--batch-size 8"):  # flags are no defaults
         with pytest.raises(vmt.VmtError, match="holds another run"):
             vit_imagenet.main(flags("stopped", other))
+
+
+def test_a_recipes_values_take_their_flags_types_in_any_order(tmp_path):
+    values = {"lr": lambda run: 1e-3 * run.epochs, "epochs": lambda run: run.seed + 3, "set": "depth=1"}
+    recipe = Recipe(Settings, "", Defaults("only", "", **values, out=str(tmp_path), betas=[0.5, 0.6]))
+    config = recipe.settings(recipe.parse([]))
+    assert (config.lr, config.set, config.out, config.betas) == (3e-3, ("depth=1",), tmp_path, (0.5, 0.6))
+
+
+def test_a_setting_that_init_overrides_is_not_shown_as_used(caplog):
+    with caplog.at_level("INFO", "vmt"):
+        language_model.RECIPE.settings(language_model.RECIPE.parse(["--init", "x", "--dropout", "0.3"]))
+    assert "--init brings its own dropout" in caplog.text
+    assert "dropout 0.3" not in caplog.text

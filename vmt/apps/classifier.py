@@ -53,10 +53,9 @@ class Classifier:
         self.runner = Runner(model, mode, device)
         require(not self.runner.model.can("detect"), f"{self.runner.name} finds objects; see `vmt detect`")
         self.card: Card = self.runner.model.card
-        require(
-            self.card.labels,
-            f"{self.runner.name} has no labels; see `vmt zero-shot`, or `vmt train vit_imagenet --init`",
-        )
+        pictures = "image" in self.runner.model.inputs
+        advice = "`vmt zero-shot`, or `vmt train vit_imagenet" if pictures else "`vmt train text_classification"
+        require(self.card.labels, f"{self.runner.name} has no labels; see {advice} --init`")
 
     def __call__(self, pictures: Pictures, top: int = 5) -> list[Result]:
         """Give one result for each input, in order, with its `top` best labels. An unreadable file's has an `error`."""

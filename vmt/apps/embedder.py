@@ -25,7 +25,7 @@ class Embedder:
     ) -> None:
         self.runner = model if isinstance(model, Runner) else Runner(model, mode, device)
         self.width = self.runner.model.embedding_width
-        require(self.width, f"{self.runner.name} writes text or finds objects, and gives no embeddings")
+        require(self.width, f"{self.runner.name} gives no embeddings")
 
     def images(self, pictures: Pictures, *, keep_going: bool = False) -> Tensor:
         """Give a tensor of (inputs, width).

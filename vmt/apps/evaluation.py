@@ -138,6 +138,7 @@ def _classifier(runner: Runner, request: Request) -> Evaluation:
 
 
 def _two_towers(runner: Runner, request: Request) -> Evaluation:
+    require(runner.model.can("match"), f"{runner.name} has no text tower for zero-shot use; try {TWO_TOWERS}")
     kinds = [Labelled] if request.prompted else [Labelled, Captioned]
     if isinstance(samples := request.samples(*kinds), Captioned):
         return evaluate_captions(Embedder(runner), samples)

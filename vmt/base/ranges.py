@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 T = TypeVar("T")
@@ -26,6 +27,6 @@ def ranges_of(kind: Any) -> list[Range]:
     if get_origin(kind) is Literal:
         return [Range(" or ".join(get_args(kind)), get_args(kind).__contains__)]
     if kind in (int, bool):
-        return [Range("a whole number" if kind is int else "True or False", lambda value: isinstance(value, int))]
+        return [Range("a whole number" if kind is int else "True or False", lambda value: isinstance(value, Integral))]
     nested = ([each] if isinstance(each, Range) else ranges_of(each) for each in get_args(kind))
     return [each for ranges in nested for each in ranges]

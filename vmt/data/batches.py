@@ -56,6 +56,7 @@ class Source(Dataset[Any]):
     """The files that it reads. A run notices if they change."""
 
     def __len__(self) -> int:
+        """The number of samples in an epoch."""
         raise NotImplementedError
 
     def load(self, draw: Draw) -> tuple[Batch, list[str]]:

@@ -70,7 +70,10 @@ def export(
 
 
 def _graphs(model: Model) -> dict[str, Graph]:
-    require(entries := model.entry_points(), f"a {model.config.family} model cannot be exported")
+    require(
+        entries := model.entry_points(),
+        f"a {model.config.family} model cannot be exported, as it states no `entry_points`",
+    )
     return {name: Graph(model, entry) for name, entry in entries.items()}
 
 

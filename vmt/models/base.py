@@ -85,6 +85,7 @@ class Model(nn.Module):
     abilities: ClassVar[tuple[str, ...]] = ()
     """Names from `ABILITIES`, or those that a task of your own asks for."""
     embedding_width = 0
+    """The width of what `head` and the `encode_` methods see. `relabel` needs it."""
     head: nn.Module
     """Of a model that can classify."""
     tokenizer: Tokenizer | None = None
@@ -121,6 +122,7 @@ class Model(nn.Module):
 
     def example_inputs(self, batch: int) -> dict[str, Tensor]:
         """Random inputs for the entry points, by name. For images, smooth noise."""
+        require(self.card.image, f"to be exported, a {self.config.family} model needs `example_inputs` of its own")
         blotches = F.interpolate(torch.rand(batch, 3, 12, 12), self.processor.image.size, mode="bilinear")
         return {"pixels": self.processor.normalize((255 * blotches).byte().permute(0, 2, 3, 1))}
 
@@ -167,7 +169,7 @@ class Model(nn.Module):
         return nn.Linear(self.embedding_width, classes) if classes else nn.Identity()
 
     def rows_known(self, ids: list[str], names: list[str]) -> dict[int, int]:
-        """For the rows of a head for these classes, those of the present one: if it knows them all."""
+        """Map each new class's row to its row in the present head. It is empty unless the head knows them all."""
         known = {class_id: row for row, class_id in enumerate(self.card.label_ids)}
         # Numbers for ids may be no more than the order of another data set's classes.
         if all(class_id in known and not class_id.isdigit() for class_id in ids):
@@ -220,7 +222,7 @@ class ImageModel(Model):
         return F.normalize(self.features(pixels).float(), dim=-1)
 
     def pooling_shares(self, patches: int, attention: dict[str, Tensor]) -> Tensor | None:
-        """(tokens): each one's share of `features` unless all are alike, given the attention weights by module."""
+        """(tokens): how much each counts in `features`, given each module's attention. None means all count alike."""
         return None
 
 

@@ -107,6 +107,9 @@ class Writer(TextModel):
             ids, ctx = ids[rows], ctx.select(rows)
         count, cache = ids.shape[1], Cache(ids.shape[1] + steps, ids.device, static)
         hidden = self.decode(ids, ctx.but(cache=cache, keep=ids.new_full((1, 1), count - 1) if count > 1 else None))
+        require(
+            cache.remembers, f"the mixer {self.config.mixer!r} keeps no state in `ctx.cache`, so it cannot generate"
+        )
         cache.advance(count)
         if (mask := ctx.padding_mask) is not None or static:
             ctx = ctx.but(padding_mask=F.pad(torch.ones_like(ids).bool() if mask is None else mask, (0, steps)))

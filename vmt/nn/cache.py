@@ -76,6 +76,11 @@ class Cache:
             self._states[layer] = make()
         return cast(S, self._states[layer])
 
+    @property
+    def remembers(self) -> bool:
+        """Whether any layer keeps something of the tokens so far."""
+        return any(not isinstance(state, CrossKVCache) for state in self._states.values())
+
     def slots(self, count: int) -> Tensor:
         """(count): where the next tokens go."""
         return self.position if count == 1 else self.position + torch.arange(count, device=self.position.device)

@@ -37,7 +37,7 @@ def fewer_units(model: M, share: float, batches: Iterable[Tensor]) -> M:
     require(names, f"a {tower.config.family} model has no feed-forward layers to narrow; name a student")
     total, inside = _count(tower), sum(_count(model.get_submodule(name)) for name in names)
     ratio = math.floor(8 * tower.config.mlp_ratio * (1 - (1 - share) * total / inside)) / 8
-    least = 1 - inside / total * (1 - 0.25 / tower.config.mlp_ratio)
+    least = math.ceil(100 - 100 * inside / total * (1 - 0.25 / tower.config.mlp_ratio)) / 100
     require(ratio >= 0.25 and share <= 1, f"narrowing gives {least:.0%} to 100% of this model's size, not {share:.0%}")
     small, moments = like(model, model.config.but(**{prefix + "mlp_ratio": ratio})), _moments(model, names, batches)
     for name in names:

@@ -205,7 +205,7 @@ class _Loop:
         folder = self.run.folder / "best"
         require(folder.exists(), f"the run is complete, but {folder} is gone; its last weights are in last/")
         best = load(folder).to(self.device)
-        ours = best.config == self.model.config and best.card.label_ids == self.model.card.label_ids
+        ours = best.config == self.model.config and best.card.label_ids == list(self.model.card.label_ids)
         require(ours, f"the run is complete, but {folder} holds another model; its last weights are in last/")
         if start := next((line for line in self.run.history() if line["step"] == 0 and "val_score" in line), None):
             before = {name[4:]: value for name, value in start.items() if name.startswith("val_")}

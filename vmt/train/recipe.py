@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import field, fields, make_dataclass, replace
-from types import SimpleNamespace
-from typing import Annotated, Any, Generic, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
 
 import tyro
 
 from vmt.base.console import log
-from vmt.base.errors import choose, require
+from vmt.base.errors import choose, require, some
 from vmt.base.outputs import check_writable
 from vmt.train.run import as_begun
 from vmt.train.settings import Settings
@@ -22,12 +22,23 @@ _NOT_FLAGS = ("hints", "given")
 class Defaults:
     """A named set of values for a recipe's flags, used `when` that is true of a run.
 
-    A value may be a function of the run. Its argument has the flags, the values listed above it, and what the
+    A value may be a function of the run. Its argument has the flags, the set's other values, and what the
     recipe found out about the data, such as the number of training `samples`.
     """
 
     def __init__(self, name: str, about: str, when: Callable[[Any], object] = lambda run: True, **values: Any) -> None:
         self.name, self.about, self.when, self.values = name, about, when, values
+
+
+class _Run:
+    """What a computed default sees. Another is worked out when it is read, so their order does not matter."""
+
+    def __init__(self, known: dict[str, Any], defaults: dict[str, Any]) -> None:
+        self._values = known | defaults
+
+    def __getattr__(self, name: str) -> Any:
+        value = choose("setting or fact", name, self._values)
+        return value(self) if callable(value) else value
 
 
 class Recipe(Generic[S]):
@@ -44,7 +55,7 @@ class Recipe(Generic[S]):
         sets = [f"  {each.name}: {each.about}" for each in self.defaults]
         rule = "A flag that you leave out takes its value from the first of these sets that applies:"
         note = "The recipe's file has the formula of each computed value, and a run starts by printing what it uses."
-        about = "\n".join([self.about.strip(), "", rule, *sets, note])
+        about = "\n".join([self.about.strip(), "", rule, *sets, "", note])
         parsed = tyro.cli(self._optional_flags(), args=arguments, description=about, config=(tyro.conf.DisallowNone,))
         given = {name: value for name, value in vars(parsed).items() if value is not None and name not in _NOT_FLAGS}
         require(not {"init", "model"} <= given.keys(), "give --model (from scratch) or --init, not both")
@@ -52,19 +63,25 @@ class Recipe(Generic[S]):
 
     def settings(self, flags: S, **facts: Any) -> S:
         """What the run uses: the flags, then what it began with if it is resuming, then the defaults that apply."""
-        run = SimpleNamespace(**vars(flags), **facts)
-        chosen = next((each for each in self.defaults if each.when(run)), Defaults("flags'", ""))
-        for name, value in chosen.values.items():
-            if name not in flags.given:
-                setattr(run, name, value(run) if callable(value) else value)
-        settings = replace(flags, **{name: getattr(run, name) for name in chosen.values})
+        known = vars(flags) | facts
+        chosen = next((each for each in self.defaults if each.when(_Run(known, {}))), Defaults("flags'", ""))
+        run = _Run(known, {name: value for name, value in chosen.values.items() if name not in flags.given})
+        settings = replace(flags, **{name: self._typed(name, getattr(run, name)) for name in chosen.values})
+        named = dict.fromkeys([*chosen.values, *flags.given])
+        if unused := [name for name in settings.unused if name in named]:
+            log.warning(f"--init brings its own {some(unused)}, so the run does not use the value given for that")
         check_writable(settings.folder)
         settings = as_begun(settings)
-        used = ", ".join(
-            f"{name} {_shown(getattr(settings, name))}" for name in dict.fromkeys([*chosen.values, *flags.given])
-        )
+        used = ", ".join(f"{name} {_shown(getattr(settings, name))}" for name in named if name not in unused)
         log.info(f"settings, from the {chosen.name} defaults and the flags: {used}")
         return settings
+
+    def _typed(self, name: str, value: Any) -> Any:
+        """A recipe's value in the type that the flag would have."""
+        kind = self.kind.__dataclass_fields__[name].type
+        if get_origin(kind) is tuple:
+            return (value,) if isinstance(value, str) else tuple(value)
+        return Path(value) if value and Path in get_args(kind) else value
 
     def _optional_flags(self) -> type[S]:
         """The same flags, None unless they are given, with help that lists each one's default in every set."""

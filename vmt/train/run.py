@@ -127,9 +127,9 @@ def as_begun(settings: S) -> S:
     """A run that has begun keeps the defaults that it began with. A setting added since is left at its plain value."""
     if not (_has_begun(settings.folder) and (stored := stored_settings(settings.folder))):
         return settings
-    flags = {*settings.given, *stored.get("given", ()), *settings.before_data}
+    flags = {*settings.given, *stored.get("given", ()), *settings.before_data, *settings.unused}
     then, now = vars(type(settings)()) | with_tuples(stored), vars(settings)
-    defaults = [name for name, value in now.items() if name not in flags | _free(settings) and value not in (None, ())]
+    defaults = [name for name, value in now.items() if name not in flags | _FREE and value not in (None, ())]
     if kept := {name: then[name] for name in defaults if then[name] != now[name]}:
         listed = ", ".join(f"{name} {value} (now {now[name]})" for name, value in kept.items())
         log.warning(f"{settings.folder} keeps the defaults that it began with: {listed}; for the new, change --out")
@@ -140,14 +140,10 @@ def _has_begun(folder: Path) -> bool:
     return any((folder / name).exists() for name in ("best", "last", STATE))
 
 
-def _free(settings: Settings) -> set[str]:
-    return _FREE | {"model"} if settings.init else _FREE
-
-
 def _claim(folder: Path, settings: Settings, data: Data) -> None:
     ours = json.loads(json.dumps(asdict(settings) | data.facts | data.picture_facts(), default=str))
     if theirs := stored_settings(folder):
-        shared = sorted((ours.keys() & theirs.keys()) - _free(settings))
+        shared = sorted((ours.keys() & theirs.keys()) - _FREE - set(settings.unused))
         changed = [name for name in shared if ours[name] != theirs[name]]
         if not changed:
             if ours.keys() - theirs.keys() - _FREE:  # what it did not record counts from now on

@@ -99,6 +99,11 @@ class Settings:
         require(condition, f"--{name.replace('_', '-')} must be {wanted}, not {getattr(self, name)}")
 
     @property
+    def unused(self) -> tuple[str, ...]:
+        """The settings that this run has no use for."""
+        return ("model",) if self.init else ()
+
+    @property
     def folder(self) -> Path:
         model = "-".join(Path(self.init).parts[-2:]) if self.init else self.model or "model"
         return self.out or Path("runs", f"{self.data.resolve().stem if self.data else 'sample'}-{model}")

@@ -13,6 +13,7 @@ from vmt.base.hardware import autocast
 from vmt.data.batches import Batch, Source
 from vmt.data.labelled import Labelled
 from vmt.data.splits import Splits
+from vmt.data.strings import Strings
 from vmt.infer.optimize import for_inference
 from vmt.infer.streams import map_streams
 from vmt.models.base import Model
@@ -25,6 +26,7 @@ from vmt.train.objective import Metrics, Objective
 class Classification(Objective):
     """Softmax over the model's labels or, if its card says `multi_label`, a sigmoid for each.
 
+    A batch's `labels` are (batch, most labels), padded with -1.
     `mixup` and `cutmix` are the parameters of their beta distributions. Given each class's share
     of the training samples as `priors`, training adds their logarithm to the logits, so that the
     model itself learns no preference for common classes (Menon et al. 2021). `columns` are the
@@ -113,8 +115,8 @@ class Classification(Objective):
 
     def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
         logits, labels, indices = self._best or self.predict(model, batches)
-        assert source.names
-        write_class_report(out, self.card, logits[:, self.columns], labels, source.names.take(indices.tolist()))
+        names = source.names or source.paths or Strings(map(str, range(len(source))))
+        write_class_report(out, self.card, logits[:, self.columns], labels, names.take(indices.tolist()))
         return {}
 
 
