@@ -132,6 +132,7 @@ def test_accumulation_gives_the_whole_batchs_gradient(monkeypatch):
     monkeypatch.setenv("VMT_PRECISION", "fp32")
     model = scrambled(vmt.create("vit_micro", num_classes=3))
     batch = {"pixels": torch.randint(256, (7, 32, 32, 3), dtype=torch.uint8), "labels": torch.randint(3, (7, 1))}
+    batch["ids"] = torch.arange(7)  # what else a batch holds is no input of this model
 
     def gradient(rows):
         model.zero_grad()

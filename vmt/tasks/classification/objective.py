@@ -62,7 +62,7 @@ class Classification(Objective):
         self.mix = mixer(mixup, cutmix)
 
     def inputs(self, batch: Batch) -> Tensor:
-        if "ids" in batch:
+        if self.model.inputs == ("text",):
             return batch["ids"]
         kind = self.model.processor.reader
         return kind.normalize(batch[kind.key])
