@@ -75,16 +75,16 @@ class Detector:
     def rows(self, pictures: Pictures) -> Iterator[Found]:
         """Each input's name, with its size and every query's row. Each picture runs alone, at its own shape."""
         runner, model = self.runner, cast(DETR, self.runner.for_files)
-        processor = model.processor
+        kind = model.processor.pictures
 
         def decode(picture: Picture) -> tuple[str, Image.Image | UnreadableFile]:
-            return name_of(picture), processor.pictures.try_to_read(picture, runner.mode != "exact")
+            return name_of(picture), kind.try_to_read(picture, runner.mode != "exact")
 
         def detect(decoded: tuple[str, Image.Image | UnreadableFile]) -> Found:
             name, image = decoded
             if isinstance(image, UnreadableFile):
                 return name, image
-            objects = model.unpadded(processor.normalize(processor.pictures.stack([image]).to(runner.device)))
+            objects = model.unpadded(kind.normalize(kind.stack([image]).to(runner.device)))
             return name, (image.info["whole_size"], finite(found_rows(objects)[0]))
 
         if runner.device.type == "cpu":

@@ -16,7 +16,7 @@ from vmt.apps.embedder import DEFAULT_MODEL as TWO_TOWERS
 from vmt.apps.embedder import Embedder
 from vmt.apps.prompts import Labels, read_labels, read_templates
 from vmt.apps.runner import Runner
-from vmt.apps.zero_shot import zero_shot_model
+from vmt.apps.zero_shot import two_tower_model, zero_shot_model
 from vmt.base.console import log, track
 from vmt.base.errors import UnreadableFile, require
 from vmt.data.boxed import Boxed
@@ -138,14 +138,14 @@ def _classifier(runner: Runner, request: Request) -> Evaluation:
 
 
 def _two_towers(runner: Runner, request: Request) -> Evaluation:
-    require(runner.model.can("match"), f"{runner.name} has no text tower for zero-shot use; try {TWO_TOWERS}")
+    two_tower_model(embedder := Embedder(runner))  # another model is refused before the data is read
     kinds = [Labelled] if request.prompted else [Labelled, Captioned]
     if isinstance(samples := request.samples(*kinds), Captioned):
-        return evaluate_captions(Embedder(runner), samples)
+        return evaluate_captions(embedder, samples)
     spoken = (name.split(",")[0].replace("_", " ") for name in samples.names)
     named = read_labels(request.labels or dict(zip(samples.classes, spoken, strict=True)), request.hints.encoding)
     samples = samples.matched_to(list(named), list(named.values()), "the list of labels")
-    model = zero_shot_model(Embedder(runner), named, request.templates and read_templates(request.templates))
+    model = zero_shot_model(embedder, named, request.templates and read_templates(request.templates))
     return evaluate_classes(Classifier(model, runner.mode, str(runner.device)), samples)
 
 

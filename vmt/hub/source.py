@@ -42,6 +42,11 @@ class Checkpoint:
         return self.json(name) if self.has(name) else {}
 
     @cached_property
+    def model_type(self) -> str | None:
+        """The kind of model that transformers' config.json states, if any."""
+        return self.json_or_empty("config.json").get("model_type")
+
+    @cached_property
     def tensors(self) -> Tensors:
         files = _weight_files(self.folder)
         require(files, f"{self} {_NO_SAFETENSORS}")

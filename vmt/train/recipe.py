@@ -49,8 +49,9 @@ class Recipe(Generic[S]):
 
     def parse(self, arguments: list[str] | None = None) -> S:
         """The flags alone, which are enough to read the data."""
+        known = {each.name: each for each in fields(self.kind)}
         for name in (name for each in self.defaults for name in each.values):
-            choose("setting in the recipe", name, vars(self.kind()))
+            choose("setting in the recipe", name, known)
             require(name not in self.kind.before_data, f"{name} is needed before the defaults, so give it as a flag")
         sets = [f"  {each.name}: {each.about}" for each in self.defaults]
         rule = "A flag that you leave out takes its value from the first of these sets that applies:"

@@ -28,8 +28,8 @@ def layout_of(checkpoint: Checkpoint) -> Layout:
             return layout
     hint = f"; did you mean {checkpoint.folder / 'best'}?" if checkpoint.has("best/card.json") else ""
     require(checkpoint.has("config.json"), f"{checkpoint} is not a model folder: it has no card.json{hint}")
-    kind, known = checkpoint.json("config.json").get("model_type"), ", ".join(each.name for each in LAYOUTS)
-    raise VmtError(f"{checkpoint} has model_type {kind!r}; vmt loads {known}")
+    known = ", ".join(each.name for each in LAYOUTS)
+    raise VmtError(f"{checkpoint} has model_type {checkpoint.model_type!r}; vmt loads {known}")
 
 
 def write_transformers(model: Model, folder: Path) -> None:

@@ -63,7 +63,7 @@ class TransformersLayout(Layout):
         return config, tensors
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
-        return checkpoint.json_or_empty("config.json").get("model_type") == self.name
+        return checkpoint.model_type == self.name
 
     def read(self, checkpoint: Checkpoint) -> Model:
         settings = checkpoint.json("config.json")
