@@ -11,8 +11,10 @@ from vmt.base.console import quiet
 from vmt.base.errors import VmtError, require
 from vmt.data.boxed import Boxed
 from vmt.data.captioned import Captioned
+from vmt.data.formats.annotations.coco import read_coco
+from vmt.data.formats.annotations.voc import read_voc
+from vmt.data.formats.annotations.yolo import read_yolo
 from vmt.data.formats.class_folders import loose_pictures
-from vmt.data.formats.coco import read_coco
 from vmt.data.formats.folders import no_labels, read_folder
 from vmt.data.formats.hints import NO_HINTS, Hints
 from vmt.data.formats.imagenet import KAGGLE_FOLDERS, read_flat_validation
@@ -22,8 +24,6 @@ from vmt.data.formats.shards import read_shards, shards_in
 from vmt.data.formats.split_names import split_named, to_evaluate
 from vmt.data.formats.tables.reading import of_pictures, open_sheets, read_sheets
 from vmt.data.formats.unread import unread_format
-from vmt.data.formats.voc import read_voc
-from vmt.data.formats.yolo import read_yolo
 from vmt.data.io.tables import TABLE_SUFFIXES
 from vmt.data.io.text import UndecodableText, codec
 from vmt.data.io.walk import files_in, holds, is_picture_name, subfolders
