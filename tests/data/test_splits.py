@@ -9,7 +9,9 @@ import pytest
 from tests.data.test_exports import LINE, voc
 from tests.data.trees import read, tree, write
 from vmt import VmtError
+from vmt.data.boxed import Boxed
 from vmt.data.formats.hints import Hints
+from vmt.data.formats.recognise import find_splits
 from vmt.data.splits import labelled_splits
 
 PETS = "cat/a.jpg cat/b.jpg dog/a.jpg dog/b.jpg"
@@ -118,3 +120,10 @@ def test_check_counts_a_missing_part_as_a_fault(tmp_path, cli):
     write(tree(tmp_path, ABC), {"l-00000-of-00002.csv": "file,label\na.jpg,x\nb.jpg,y"})
     done = cli("check", tmp_path, "--json")
     assert (done.status, [line["kind"] for line in done.lines]) == (1, ["class", "class", "incomplete"])
+
+
+def test_dividing_boxes_does_not_repeat_their_faults(tmp_path):
+    files = {"labels/a.txt": LINE + "0 0.5", "labels/b.txt": LINE, "train.txt": "a.jpg", "val.txt": "b.jpg"}
+    write(tree(tmp_path, "images/a.jpg images/b.jpg"), files)
+    splits = find_splits(tmp_path, Boxed)
+    assert {split: len(each.faults) for split, each in splits.items()} == {"train": 1, "val": 0}

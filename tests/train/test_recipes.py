@@ -11,6 +11,7 @@ import pytest
 import vmt
 from recipes import language_model, vit_imagenet
 from tests.helpers import history
+from vmt.tasks.text.training import TextSettings
 from vmt.train.recipe import Defaults, Recipe
 from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper
@@ -127,3 +128,10 @@ def test_a_setting_that_init_overrides_is_not_shown_as_used(caplog):
         language_model.RECIPE.settings(language_model.RECIPE.parse(["--init", "x", "--dropout", "0.3"]))
     assert "--init brings its own dropout" in caplog.text
     assert "dropout 0.3" not in caplog.text
+
+
+def test_a_path_in_a_recipe_is_still_a_path_when_the_run_resumes(tmp_path):
+    recipe = Recipe(TextSettings, "", Defaults("only", "", embeddings="vectors.txt"))
+    (tmp_path / "last").mkdir()
+    (tmp_path / "run.json").write_text(json.dumps({"format": 2, "settings": {"embeddings": "vectors.txt"}}))
+    assert recipe.settings(recipe.parse(["--out", str(tmp_path)])).embeddings == Path("vectors.txt")

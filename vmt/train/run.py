@@ -130,6 +130,7 @@ def as_begun(settings: S) -> S:
     flags = {*settings.given, *stored.get("given", ()), *settings.before_data, *settings.unused}
     then, now = vars(type(settings)()) | with_tuples(stored), vars(settings)
     defaults = [name for name, value in now.items() if name not in flags | _FREE and value not in (None, ())]
+    then |= {name: Path(then[name]) for name in defaults if isinstance(now[name], Path) and then[name]}
     if kept := {name: then[name] for name in defaults if then[name] != now[name]}:
         listed = ", ".join(f"{name} {value} (now {now[name]})" for name, value in kept.items())
         log.warning(f"{settings.folder} keeps the defaults that it began with: {listed}; for the new, change --out")

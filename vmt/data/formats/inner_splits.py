@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from vmt.base.console import log
 from vmt.base.errors import require, some
+from vmt.data.boxed import Boxed
 from vmt.data.formats.split_names import PICTURE_WORDS, folder_split, split_lists
 from vmt.data.io.text import read_lines
 from vmt.data.io.walk import is_picture_name, subfolders
@@ -26,7 +28,10 @@ def divided(samples: Any, data: Path, encoding: str) -> dict[str, Any]:
     if not marks:
         return {"train": samples}
     rows = {split: np.flatnonzero(np.array(marks) == split) for split in ("train", "val", "test")}
-    return {split: samples.take(numbers) for split, numbers in rows.items() if len(numbers)}
+    splits = {split: samples.take(numbers) for split, numbers in rows.items() if len(numbers)}
+    if isinstance(samples, Boxed):  # the faults are those of the whole, and count once
+        splits |= {split: replace(splits[split], faults=[]) for split in list(splits)[1:]}
+    return splits
 
 
 def _by_folders(paths: Strings, data: Path) -> list[str]:
