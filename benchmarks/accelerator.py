@@ -21,7 +21,7 @@ from benchmarks.peers import compiled
 from benchmarks.timing import hardware, race, seconds
 from benchmarks.training import Step, our_step, peer_model, peer_step, random_batch
 from vmt.base.hardware import pick_device, pick_precision
-from vmt.data.augment import Augmentation, Augmenter
+from vmt.data.augment import Augmentation
 from vmt.data.batches import Batch, Data
 from vmt.data.formats.recognise import read_split
 from vmt.data.labelled import Labelled
@@ -62,7 +62,7 @@ def from_files(preset: str, theirs: Step, ours: Step, photos: Path) -> None:
     workers = max(default_workers(DEVICE), 1)
     settings = {"is_training": True, "num_workers": workers, "color_jitter": 0, "device": DEVICE, "pin_memory": GPU}
     loader = create_loader(ImageDataset(str(photos)), (3, 224, 224), BATCH, **settings)
-    source = LabelledPictures(read_split(photos, Labelled), vmt.create(preset).processor, Augmenter(Augmentation()))
+    source = LabelledPictures(read_split(photos, Labelled), vmt.create(preset).processor, Augmentation())
     data = Data(source, source, BATCH)
 
     def our_batches() -> Iterator[Batch]:

@@ -22,6 +22,7 @@ FINETUNE = Defaults(
     betas=(0.9, 0.98),
     weight_decay=0.1,
     warmup=0.05,
+    whole_pictures=True,
     crop_scale=0.9,
     flip=False,
 )
@@ -37,6 +38,7 @@ SAMPLE = Defaults(
     betas=(0.9, 0.98),
     weight_decay=0.1,
     warmup=0.05,
+    whole_pictures=True,
     crop_scale=0.9,
     flip=False,
 )
@@ -50,6 +52,7 @@ BRIDGE = Defaults(
     betas=(0.9, 0.98),
     weight_decay=0.1,
     warmup=0.05,
+    whole_pictures=True,
     crop_scale=0.9,
     flip=False,
 )

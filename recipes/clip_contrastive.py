@@ -21,6 +21,7 @@ FINETUNE = Defaults(
     weight_decay=0.1,
     warmup=0.1,
     keep=0.6,
+    whole_pictures=True,
     crop_scale=0.9,
     flip=False,  # captions say left and right, and pictures hold writing
 )
@@ -37,6 +38,7 @@ SAMPLE = Defaults(
     weight_decay=0.2,
     warmup=0.1,
     average=0.98,
+    whole_pictures=True,
     crop_scale=0.8,
     flip=False,
 )
@@ -54,6 +56,7 @@ SMALL = Defaults(
     weight_decay=0.5,
     warmup=0.1,
     average=0.98,
+    whole_pictures=True,
     crop_scale=0.4,
     flip=True,
 )
@@ -70,6 +73,7 @@ SCRATCH = Defaults(
     weight_decay=0.2,
     warmup=0.1,
     average=0.98,
+    whole_pictures=True,
     crop_scale=0.5,
     flip=False,
 )

@@ -3,28 +3,48 @@
 The data is a folder for each class, a table of path and label, or ImageNet.
 """
 
+from typing import Any
+
 from vmt.base.console import run_program
 from vmt.tasks.classification.images import ClassifierSettings, train_classifier
 from vmt.train.recipe import Defaults, Recipe, power_of_two, within
+
+
+def familiar(run: Any) -> bool:
+    """Whether the pictures are photos that the starting model already tells apart, so that it should change little."""
+    return run.survey.side >= 128 and run.survey.probe_accuracy >= (0.87 if run.samples > 100 else 0.75)
+
 
 FINETUNE = Defaults(
     "fine-tune",
     "with --init",
     when=lambda run: run.init,
-    epochs=lambda run: within(3, 30 / run.samples**0.3, 20),
-    batch_size=lambda run: power_of_two(16, run.samples**0.5, 512),
+    # Growing pictures make an epoch a third cheaper.
+    epochs=lambda run: within(4, min(7, 28 / run.samples**0.17) * (1 if run.start_size < 1 else 0.6), 7),
+    start_size=lambda run: 1.0 if run.lora or run.ewc or familiar(run) else 0.6,
+    batch_size=lambda run: power_of_two(8, run.samples**0.5 / 3, 512),
     optimizer="adamw",
     # It grows with the default batch size. LoRA's adapters start at zero, and have far to go.
-    lr=lambda run: (1e-3 if run.lora else 5e-5) * (power_of_two(16, run.samples**0.5, 512) / 16) ** 0.5,
-    layer_decay=0.8,
+    lr=lambda run: (
+        (1e-3 if run.lora else 7e-5 if run.ewc or familiar(run) else 1.3e-4)
+        * (power_of_two(8, run.samples**0.5 / 3, 512) / 8) ** 0.5
+    ),
+    layer_decay=lambda run: 0.85 if run.ewc or familiar(run) else 0.9,
+    start_probe=lambda run: bool(run.lora or run.ewc or familiar(run)),  # other data learns better from zero
+    head_rate=2.0,
     weight_decay=0.05,
-    warmup=0.1,
-    average=0.98,
-    balance=True,
-    start_size=lambda run: 1.0 if run.lora or run.ewc else 0.6,
-    crop_scale=0.5,
-    mixup=0.0,
-    drop_path=0.1,
+    warmup=0.15,
+    schedule="linear",
+    whole_pictures=lambda run: not run.ewc,  # its old classes were learned with its own framing
+    crop_scale=1.0,
+    zoom_out=0.2,
+    flip=lambda run: run.survey.allows("flip"),
+    vertical_flip=lambda run: run.survey.allows("vertical_flip") and not familiar(run),
+    transpose=lambda run: run.flip and run.vertical_flip and run.survey.allows("transpose"),
+    plain_share=lambda run: 0.1 if run.transpose else 0.25,
+    hold_out=0.12,
+    learn_held_out=True,
+    evaluations=lambda run: within(1, run.samples * run.epochs / 5000, 15),
 )
 SAMPLE = Defaults(
     "sample",
@@ -40,6 +60,7 @@ SAMPLE = Defaults(
     warmup=0.1,
     average=0.99,
     balance=True,
+    whole_pictures=True,
     crop_scale=0.8,
     flip=False,
     mixup=0.0,
@@ -56,6 +77,7 @@ SCRATCH = Defaults(
     betas=(0.9, 0.95),
     weight_decay=0.05,
     balance=True,
+    whole_pictures=True,
     start_size=0.5,
     mixup=0.0,
     # A very short run overfits nothing, so nothing needs to hold it back.
@@ -91,7 +113,7 @@ RECIPE = Recipe(ClassifierSettings, __doc__, FINETUNE, SAMPLE, SCRATCH, PAPER)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    train_classifier(RECIPE, arguments)
+    train_classifier(RECIPE, RECIPE.parse(arguments))
 
 
 if __name__ == "__main__":

@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from vmt.apps.classifier import Classifier as Classifier
     from vmt.apps.detector import Detector as Detector
     from vmt.apps.embedder import Embedder as Embedder
+    from vmt.apps.evaluation import evaluate as evaluate
     from vmt.apps.generator import Generator as Generator
     from vmt.apps.search.index import Index as Index
+    from vmt.apps.training import finetune as finetune
     from vmt.apps.zero_shot import ZeroShotClassifier as ZeroShotClassifier
     from vmt.base.errors import VmtError as VmtError
     from vmt.data.io.images import read_image as read_image
@@ -33,7 +35,9 @@ _HOMES = {
     "ZeroShotClassifier": "apps.zero_shot",
     "add_adapters": "passes.lora",
     "create": "models",
+    "evaluate": "apps.evaluation",
     "export": "infer.export",
+    "finetune": "apps.training",
     "load": "infer.optimize",
     "merge_adapters": "passes.lora",
     "optimize": "infer.optimize",

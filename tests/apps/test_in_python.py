@@ -11,11 +11,11 @@ import torch
 
 import vmt
 from tests.helpers import noise, scrambled, tiny_clip
-from vmt.apps.detector import Object, draw
 from vmt.base.card import Generation, TextInput
 from vmt.base.fonts import fonts_for
 from vmt.base.plots import figure
 from vmt.data.text import train_tokenizer
+from vmt.tasks.detection.drawing import Object, draw
 
 PICTURE = noise(0)
 

@@ -1,11 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 
 import vmt
 from tests.helpers import write_classes, write_picture
-from vmt.data.augment import Augmentation, Augmenter
+from vmt.data.augment import Augmentation
+from vmt.data.augment.pipelines import Pipeline
 from vmt.data.batches import Data
 from vmt.data.formats.recognise import read_split
 from vmt.data.labelled import Labelled
@@ -13,9 +15,10 @@ from vmt.data.sources.pictures import LabelledPictures
 
 
 def batches(labelled, workers=0, start=0, **augmentation):
-    source = LabelledPictures(labelled, vmt.create("vit_micro").processor, Augmenter(Augmentation(**augmentation)))
+    source = LabelledPictures(labelled, vmt.create("vit_micro").processor, Augmentation(**augmentation))
     data = Data(source, source, 4)
-    return list(data.training(0, start, 2 * data.steps_per_epoch, workers))
+    loaded = data.training(0, start, 2 * data.steps_per_epoch, workers)
+    return [source.on_device(batch, torch.device("cpu")) for batch in loaded]
 
 
 def pipeline(path, *steps):
@@ -27,7 +30,12 @@ def pipeline(path, *steps):
 def test_draws_depend_on_seed_epoch_and_index_alone(tmp_path):
     for index in range(8):
         write_picture(tmp_path / f"d/{index % 2}/{index}.png", seed=0)  # all alike, so only the draws differ
-    every = {"randaugment": 9, "erase": 0.5, "albumentations": pipeline(tmp_path / "p.json", "GaussNoise")}
+    every = {
+        "randaugment": 9,
+        "erase": 0.5,
+        "zoom_out": 0.2,
+        "albumentations": pipeline(tmp_path / "p.json", "GaussNoise"),
+    }
     labelled = read_split(tmp_path / "d", Labelled)
     alone, shared, late = (
         torch.cat([batch["pixels"] for batch in batches(labelled, *how, **every)]) for how in ((0, 0), (2, 0), (0, 3))
@@ -38,13 +46,11 @@ def test_draws_depend_on_seed_epoch_and_index_alone(tmp_path):
 
 
 def test_a_users_pipeline_is_applied_with_draws_of_its_own(tmp_path):
-    picture = str(write_picture(tmp_path / "a.png", 0))
-    augment = Augmenter(Augmentation(albumentations=pipeline(tmp_path / "p.json", "GaussNoise")))
-    image = vmt.read_image(picture)
-    noisy = [augment._apply_pipeline(image, seed).tobytes() for seed in (1, 1, 2)]
-    assert noisy[0] == noisy[1] != noisy[2] != image.tobytes()
+    pixels = np.array(vmt.read_image(write_picture(tmp_path / "a.png", 0)))
+    noisy = [Pipeline(pipeline(tmp_path / "p.json", "GaussNoise"))(pixels, seed).tobytes() for seed in (1, 1, 2)]
+    assert noisy[0] == noisy[1] != noisy[2] != pixels.tobytes()
     with pytest.raises(vmt.VmtError, match="remove Normalize"):
-        Augmenter(Augmentation(albumentations=pipeline(tmp_path / "p.json", "Normalize")))(picture, (8, 8), 0)
+        Pipeline(pipeline(tmp_path / "p.json", "Normalize"))(pixels, 0)
 
 
 def test_an_unreadable_picture_is_reported_once_and_never_replaced(tmp_path, caplog):

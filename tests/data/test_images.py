@@ -14,10 +14,13 @@ from PIL import Image, ImageCms, ImageFile
 import vmt
 from tests.awkward import encoded, looks_like, png_chunk, with_chunk
 from tests.helpers import photos
+from vmt.base.card import ImageInput
 from vmt.base.errors import UnreadableFile
-from vmt.data.augment import Augmentation, Augmenter
+from vmt.data.augment import Augmentation
+from vmt.data.augment.cropping import Cropper
 from vmt.data.io import images
 from vmt.data.io.walk import subfolders, walk
+from vmt.data.strings import Strings
 
 
 def test_each_picture_is_what_a_viewer_shows(awkward):
@@ -34,10 +37,10 @@ def test_an_opened_picture_is_turned_once_and_left_as_it_was(awkward):
 
 
 def test_training_sees_what_prediction_sees(awkward):
-    augment = Augmenter(Augmentation(crop_scale=0.9))
-    for name in ("turned-8.jpg", "press.jpg", "phone.HEIC"):
-        upright = augment(str(awkward.folder / "old.bmp"), (160, 160), seed=1)
-        assert looks_like(augment(str(awkward.folder / name), (160, 160), seed=1), upright)
+    paths = Strings(str(awkward.folder / name) for name in ("old.bmp", "turned-8.jpg", "press.jpg", "phone.HEIC"))
+    crop = Cropper(paths, ImageInput(), Augmentation(crop_scale=0.9))
+    upright, *others = (Image.fromarray(crop(index, (160, 160), seed=1).numpy()) for index in range(4))
+    assert all(looks_like(each, upright) for each in others)
 
 
 def test_an_unreadable_file_is_named(awkward, tmp_path):

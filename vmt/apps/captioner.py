@@ -6,8 +6,10 @@ from itertools import repeat
 from typing import cast
 
 import torch
+from PIL import Image
 from torch import Tensor
 
+from vmt.apps.results import Results, preview
 from vmt.apps.runner import Runner
 from vmt.base.card import Generation
 from vmt.base.errors import UnreadableFile, require
@@ -30,6 +32,12 @@ class Caption:
     text: str = ""
     error: str | None = None
 
+    def rows(self) -> list[dict[str, object]]:
+        return [{"path": self.path, "text": self.text, "error": self.error}]
+
+    def shown(self, picture: Picture) -> tuple[Image.Image | None, str]:
+        return preview(picture), self.text
+
 
 class Captioner:
     """Writes about pictures, with a model that the captioning recipe has trained."""
@@ -45,9 +53,9 @@ class Captioner:
 
     def __call__(
         self, pictures: Pictures, prompt: str = "", beams: int | None = None, max_tokens: int | None = None
-    ) -> list[Caption]:
+    ) -> Results[Caption]:
         """One result for each input, in order. Its `text` is what follows `prompt`."""
-        return list(self.stream(pictures, prompt, beams, max_tokens))
+        return Results.of(self.stream(pictures, prompt, beams, max_tokens), pictures)
 
     def stream(
         self,

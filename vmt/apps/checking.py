@@ -69,7 +69,7 @@ def picture_findings(splits: Mapping[str, Labelled | Boxed | Captioned]) -> Iter
     for split, data in splits.items():
         paths = data.inputs
         thumbnails[split] = np.zeros((len(paths), 3 * _SIDE**2), np.uint8)
-        results = track(ordered_map(_thumbnail, paths, core_count()), f"reading {split}", "pictures", len(paths))
+        results = track(ordered_map(tiny_thumbnail, paths, core_count()), f"reading {split}", "pictures", len(paths))
         for index, result in enumerate(results):
             if isinstance(result, UnreadableFile):
                 yield {"kind": "unreadable", "path": result.path, "error": result.cause}
@@ -95,22 +95,23 @@ def _conflicts(data: Labelled, thumbnails: np.ndarray) -> Iterator[Finding]:
                 yield {"kind": "conflict", "classes": classes, "paths": paths}
 
 
-def _thumbnail(path: str) -> np.ndarray | UnreadableFile:
+def tiny_thumbnail(path: str) -> np.ndarray | UnreadableFile:
     try:
         return np.asarray(read_image(path, at_least=96).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)).ravel()
     except UnreadableFile as error:
         return error
 
 
+def standardized(thumbnails: np.ndarray) -> np.ndarray:
+    """Rows whose dot products are the thumbnails' correlations."""
+    # Each channel on its own, or two pictures of mostly one colour would correlate by that alone.
+    planes = thumbnails.reshape(len(thumbnails), -1, 3).astype(np.float32)
+    centred = (planes - planes.mean(1, keepdims=True)).reshape(len(thumbnails), -1)
+    return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1)
+
+
 def _look_alikes(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[int, int]]:
     """(index into `second`, index into `first`)"""
-
-    def standardized(block: np.ndarray) -> np.ndarray:
-        # Each channel on its own, or two pictures of mostly one colour would correlate by that alone.
-        planes = block.reshape(len(block), -1, 3).astype(np.float32)
-        centred = (planes - planes.mean(1, keepdims=True)).reshape(len(block), -1)
-        return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1)
-
     for start in range(0, len(second), _BLOCK):
         rows = standardized(second[start : start + _BLOCK])
         for other in range(0, len(first), _BLOCK):

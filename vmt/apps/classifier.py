@@ -4,21 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
+from PIL import Image
 from torch import Tensor
 
+from vmt.apps.results import Results, preview
 from vmt.apps.runner import Runner, each_text
 from vmt.base.card import Card
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.base.threads import chunks
-from vmt.data.io.images import Pictures
+from vmt.data.io.images import Picture, Pictures
 from vmt.data.text import Sequences, too_long
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import Outcome
 from vmt.models.base import Model
 
 DEFAULT_MODEL = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
-NONE = "none of these"
+NONE, UNSURE = "none of these", "unsure"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,16 @@ class Result:
     """Best first."""
     error: str | None = None
 
+    def rows(self) -> list[dict[str, object]]:
+        row: dict[str, object] = {"path": self.path, "label": None, "score": None}
+        for rank, each in enumerate(self.labels, 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            row |= {f"label{suffix}": each.label, f"score{suffix}": each.score}
+        return [row | {"error": self.error}]
+
+    def shown(self, picture: Picture) -> tuple[Image.Image | None, str]:
+        return preview(picture), "\n".join(f"{each.score:.0%} {each.label}" for each in self.labels[:3]) or UNSURE
+
 
 class Classifier:
     """Labels pictures with a classifier, or texts if the model reads text.
@@ -54,17 +66,21 @@ class Classifier:
         require(not self.runner.model.can("detect"), f"{self.runner.name} finds objects; see `vmt detect`")
         self.card: Card = self.runner.model.card
         pictures = "image" in self.runner.model.inputs
-        advice = "`vmt zero-shot`, or `vmt train vit_imagenet" if pictures else "`vmt train text_classification"
+        advice = "`vmt zero-shot`, or `vmt train finetune" if pictures else "`vmt train text_classification"
         require(self.card.labels, f"{self.runner.name} has no labels; see {advice} --init`")
 
-    def __call__(self, pictures: Pictures, top: int = 5) -> list[Result]:
-        """Give one result for each input, in order, with its `top` best labels. An unreadable file's has an `error`."""
-        return list(self.stream(pictures, top))
+    def __call__(self, pictures: Pictures, top: int = 5, min_score: float = 0.0) -> Results[Result]:
+        """Give one result for each input, in order, with its `top` best labels. An unreadable file's has an `error`.
 
-    def stream(self, pictures: Pictures, top: int = 5) -> Iterator[Result]:
+        Labels that score below `min_score` are left out, so a result may have none.
+        """
+        return Results.of(self.stream(pictures, top, min_score), pictures)
+
+    def stream(self, pictures: Pictures, top: int = 5, min_score: float = 0.0) -> Iterator[Result]:
         """Yield the same results one at a time, in constant memory."""
         require(top > 0, f"top must be positive, not {top}")
-        return (self.result(name, row, top) for name, row in self.logits(pictures))
+        require(0 <= min_score <= 1, f"the least score must be from 0 to 1, such as 0.9 for 90 %, not {min_score}")
+        return (self.result(name, row, top, min_score) for name, row in self.logits(pictures))
 
     def logits(self, pictures: Pictures) -> Iterator[Outcome]:
         """Yield each input's name, with a logit for each of the card's labels or with its `UnreadableFile`."""
@@ -85,10 +101,10 @@ class Classifier:
 
         return [(text, found[index] if index in found else refusal(index)) for index, text in enumerate(texts)]
 
-    def result(self, name: str, logits: Tensor | UnreadableFile, top: int) -> Result:
+    def result(self, name: str, logits: Tensor | UnreadableFile, top: int, min_score: float = 0.0) -> Result:
         if isinstance(logits, UnreadableFile):
             return Result(name, error=str(logits))
-        return Result(name, best_labels(self.card, logits, top))
+        return Result(name, [each for each in best_labels(self.card, logits, top) if each.score >= min_score])
 
 
 def best_labels(card: Card, logits: Tensor, top: int) -> list[Label]:

@@ -21,6 +21,7 @@ COMMANDS = {
     "embed": ("embedding", "embed", "Turn pictures or text into vectors"),
     "attention": ("attention", "attention", "Draw where a model looks"),
     "check": ("checking", "check", "Find what is wrong with a data set"),
+    "audit": ("auditing", "audit", "Find likely wrong labels, outliers and near copies"),
     "train": ("training", "train", "Run a recipe"),
     "export": ("exporting", "export", "Write a model for ONNX Runtime or transformers"),
     "merge": ("exporting", "merge", "Make an adapter and its base one model"),

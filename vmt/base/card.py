@@ -31,6 +31,10 @@ class ImageInput:
         square = sides(shorter)
         return replace(self, size=square, resize=square, interpolation="bilinear", longest=longest or shorter * 5 // 3)
 
+    def squeezed(self) -> Self:
+        """The same, but with all of a picture squeezed to the input's shape, and none cropped."""
+        return replace(self, resize=self.size, keep_aspect=False)
+
     def at(self, size: int) -> Self:
         """The same preprocessing for square input of another size."""
         resize = round(size * self.resize[0] / self.size[0])
@@ -100,7 +104,7 @@ class Card:
     multi_label: bool = False
     """Whether each label is scored on its own, by a sigmoid."""
     threshold: float | None = None
-    """If set, a label is given only where the sigmoid of its logit reaches this."""
+    """If set, a label is given only where the sigmoid of its logit reaches this, and an object where its score does."""
     merged_share: float | None = None
     """Set in the mode `fastest`: the share of a picture's tokens that each merging removes."""
     base: Base | None = None

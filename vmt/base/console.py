@@ -36,7 +36,7 @@ def printable(text: object) -> str:
 def stderr() -> "Console":
     from rich.console import Console
 
-    return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return Console(stderr=True, force_jupyter=False, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def progress_bar(unit: str) -> "Progress":
@@ -103,6 +103,20 @@ class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         stderr().print(prefix + printable(record.getMessage()))
+
+
+@contextmanager
+def progress_shown() -> Iterator[None]:
+    """Log a long job's progress to stderr as a command would, unless the calling program has set up logging."""
+    handler, level = _StderrHandler(), log.level
+    if not log.hasHandlers():
+        log.addHandler(handler)
+        log.setLevel(level or logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def run_program(main: Callable[[], int | None]) -> NoReturn:

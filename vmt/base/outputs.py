@@ -149,12 +149,13 @@ def write_report(path: Path, content: bytes, ours: Ours = never) -> None:
     write_json(record, noted | {name.name: zlib.crc32(content)}, claimed)
 
 
+def inert(cell: object) -> object:
+    """A cell for a spreadsheet, in which users' text cannot run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A report for a spreadsheet, in which users' text cannot run as a formula. An earlier one has this header."""
-
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-
+    """A report for a spreadsheet. An earlier one has this header."""
     writer = csv.writer(text := io.StringIO())
     writer.writerow(header)
     start = text.getvalue().encode("utf-8-sig")

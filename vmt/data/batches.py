@@ -1,8 +1,10 @@
 """Batches whose content depends only on the seed and the step, so that a run can resume anywhere."""
 
+import math
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from vmt.data.strings import Strings
 
 Batch = dict[str, Tensor]
 """Tensors with a row for each sample."""
+_JOIN_AT = 0.8
 
 
 def rows_of(batch: Batch) -> int:
@@ -63,6 +66,10 @@ class Source(Dataset[Any]):
         """The samples that could be read (`{}` if none), and a message for each that could not."""
         raise NotImplementedError
 
+    def on_device(self, batch: Batch, device: torch.device) -> Batch:
+        """Move a loaded batch to where it is used. Augmentation of whole batches belongs here."""
+        return {name: tensor.to(device, non_blocking=tensor.is_pinned()) for name, tensor in batch.items()}
+
     def plan(self, batch_size: int, order: np.random.Generator | None) -> Sequence[np.ndarray]:
         """An epoch's batches, equally many in every epoch. Evaluation passes no `order`."""
         if order is None:
@@ -92,12 +99,18 @@ class Data:
     """What identifies the data, so that a run does not resume on other data."""
     held_out: Strings | None = None
     """The validation samples' names, if vmt chose them."""
+    joined: Source | None = None
+    """If the held-out samples are to be learned too: a source with all samples, for the run's last part."""
     failures: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         plan = self.train.plan(self.batch_size, np.random.default_rng(0))
         self.steps_per_epoch, self.rows_per_step = len(plan), sum(map(len, plan)) / len(plan)
         self.typical_batch = plan[0]
+
+    def join_step(self, steps: int) -> int:
+        """The last step whose weights have not learned from the validation samples."""
+        return math.ceil(steps * _JOIN_AT) if self.joined else steps
 
     def picture_facts(self) -> dict[str, str]:
         """What identifies the content of the pictures, where `facts` has only their names."""
@@ -112,14 +125,18 @@ class Data:
         `share` is which part of each batch to load, and of how many.
         """
 
-        def draws() -> Iterator[Draw]:
-            for step in range(start, end):
-                epoch, index = divmod(step, self.steps_per_epoch)
+        def draws(source: Source, first: int, last: int) -> Iterator[Draw]:
+            count = len(source.plan(self.batch_size, np.random.default_rng(0))) if first else self.steps_per_epoch
+            for step in range(max(start, first), last):
+                epoch, index = divmod(step - first, count)
+                epoch += first  # so that no two epochs share their draws
                 if index == 0 or step == start:
-                    plan = self.train.plan(self.batch_size, np.random.default_rng((seed, epoch)))
+                    plan = source.plan(self.batch_size, np.random.default_rng((seed, epoch)))
                 yield Draw(np.array_split(plan[index], share[1])[share[0]], seed, epoch, step / end)
 
-        return self._load(self.train, draws(), workers, pin)
+        join = self.join_step(end)
+        parts = [(self.train, 0, join), *([(self.joined, join, end)] if self.joined else [])]
+        return chain.from_iterable(self._load(part[0], draws(*part), workers, pin) for part in parts)
 
     def validation(
         self, batch_size: int, workers: int, pin: bool = False, share: tuple[int, int] = (0, 1)

@@ -6,6 +6,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -85,6 +86,11 @@ class Labelled:
 
     def take(self, indices: np.ndarray) -> Self:
         return replace(self, inputs=self.inputs.take(indices), labels=self.labels[indices])
+
+    def followed_by(self, other: Self) -> Self:
+        """`other` is another part of the same data."""
+        inputs = Strings(chain(self.inputs, other.inputs))
+        return replace(self, inputs=inputs, labels=np.concatenate((self.labels, other.labels)))
 
     def digest(self) -> str:
         content = hashlib.sha256(f"{self.inputs.digest()} {self.classes}".encode(errors="replace"))

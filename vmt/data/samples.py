@@ -26,6 +26,11 @@ def _written_once(name: str, write: Callable[[Path], None]) -> Path:
     return folder
 
 
+def holding(path: str) -> Path | None:
+    """The folder of the built-in sample that a picture is of."""
+    return next((folder for folder in Path(path).parents if folder.parent == cache_folder("samples")), None)
+
+
 def digits() -> Path:
     """scikit-learn's 1,797 handwritten digits, as class folders of 8 x 8 pictures."""
 

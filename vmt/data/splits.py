@@ -17,7 +17,7 @@ from vmt.data.formats.split_names import to_train
 from vmt.data.labelled import Labelled
 from vmt.data.strings import Strings
 
-MOST_HELD_OUT = 10_000
+HELD_OUT, MOST_HELD_OUT = 0.2, 10_000
 
 
 class _Samples(Protocol):
@@ -65,19 +65,30 @@ def with_validation(train: S, val: S | None, seed: int) -> Splits[S]:
 
 def labelled_splits(data: Path, val: Path | None, seed: int, hints: Hints = NO_HINTS) -> Splits[Labelled]:
     """Training and validation pictures with the same classes. With no validation set, some are held out."""
+    return split_labelled(find_labelled(data, val, hints), seed)
+
+
+def find_labelled(data: Path, val: Path | None, hints: Hints) -> tuple[Labelled, Labelled | None]:
+    """The training pictures, and any validation pictures with the same classes."""
     found = find_splits(data, Labelled, hints, val)
     train = to_train(found, data)
     require(
         len(train.classes) > 1 or train.multi_label,
         f"{data} has only the class {train.classes[0]!r}; training needs two",
     )
-    given = found.get("val")
-    if given is None:
-        kept, held = hold_out(train.inputs, train.rarest_labels(), seed)
-        require(len(held), f"{data} has too few different pictures to hold any out; add more, or give --val")
-        return Splits(train.take(kept), train.take(held), held_out=True)
+    if (given := found.get("val")) is None:
+        return train, None
     report_copies(train.inputs, given.inputs)
-    return Splits(train, given.matched_to(train.classes, train.names, "the training data"))
+    return train, given.matched_to(train.classes, train.names, "the training data")
+
+
+def split_labelled(found: tuple[Labelled, Labelled | None], seed: int, share: float = HELD_OUT) -> Splits[Labelled]:
+    train, val = found
+    if val is not None:
+        return Splits(train, val)
+    kept, held = hold_out(train.inputs, train.rarest_labels(), seed, share)
+    require(len(held), "there are too few different pictures to hold any out; add more, or give --val")
+    return Splits(train.take(kept), train.take(held), held_out=True)
 
 
 def labelled_text_splits(data: Path, val: Path | None, seed: int, hints: Hints = NO_HINTS) -> Splits[Labelled]:
@@ -103,7 +114,7 @@ def stratified_share(strata: np.ndarray, seed: int, share: float) -> np.ndarray:
     return chosen
 
 
-def hold_out(paths: Strings, strata: np.ndarray, seed: int, share: float = 0.2) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(paths: Strings, strata: np.ndarray, seed: int, share: float = HELD_OUT) -> tuple[np.ndarray, np.ndarray]:
     """Indices to train and to validate on. No file's copy is on the other side."""
     held = stratified_share(strata, seed, share)
     candidates = np.flatnonzero(held)

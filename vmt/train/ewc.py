@@ -30,7 +30,7 @@ def write_importance(objective: Objective, best: Model, source: Source, settings
     squares = {name: torch.zeros_like(weight) for name, weight in trained.items()}
     for batch in track(filter(None, batches), "weighing", "batches", _BATCHES):
         with objective.model.autocast():
-            loss = objective.loss({name: tensor.to(best.device) for name, tensor in batch.items()})["loss"]
+            loss = objective.loss(source.on_device(batch, best.device))["loss"]
         gradients = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
         # Each batch counts alike, or a model that fits its data would be judged by its one or two mistakes.
         scale = torch.nn.utils.get_total_norm(gradients).clamp(min=1e-20)

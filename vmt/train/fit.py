@@ -24,14 +24,13 @@ from vmt.train.curves import plot_curves
 from vmt.train.ewc import write_importance
 from vmt.train.memory import check_room, micro_batches_needed
 from vmt.train.objective import Metrics, Objective
-from vmt.train.run import Run, open_run
+from vmt.train.run import SCORED, Run, open_run, warn_if_learned
 from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper
 from vmt.train.team import Team
 
 MOST_SKIPPED_IN_A_ROW = 20
 _LOG_EVERY = 10
-_MOST_EVALUATIONS = 15
 _SAVE_SECONDS, _PLOT_SECONDS = 600, 60
 
 
@@ -57,15 +56,17 @@ class _Loop:
         self.objective, self.data, self.config, self.run = objective, data, config, run
         self.model, self.device = objective.model.train(), objective.model.device
         self.steps = config.epochs * data.steps_per_epoch
+        self.join = data.join_step(self.steps)
         self.team = objective.team
         check_room(self.model, training=self.device.type == "cpu" and not self.team.sharded)
-        sample = self._to_device(data.train.load(Draw(data.typical_batch[:2]))[0])
+        sample = data.train.on_device(data.train.load(Draw(data.typical_batch[:2]))[0], self.device)
         rows = math.ceil(len(data.typical_batch) / self.team.share[1])
         parts = config.accumulate or micro_batches_needed(objective, sample, rows, config.checkpointing)
         self.stepper = Stepper(objective, optimizer, config, self.steps, sample)
         self.stepper.micro_batches = max(self.team.collect([parts]))
         self.workers = default_workers(self.device) if config.workers is None else config.workers
         self.best: dict[str, float] = {}
+        self.highest = -math.inf
         self.unlogged: list[Metrics] = []
         self.save_took = 0.0
         self.logged_at = self.saved_at = self.plotted_at = time.monotonic()
@@ -78,22 +79,24 @@ class _Loop:
         require(not (found and lacking), f"{self.run.folder} must be on a disk that all the machines share")
         if state:
             stepper.restore(state)
-            self.best = state["best"]
+            self.best, self.highest = state["best"], state.get("highest", state["best"].get("score", -math.inf))
             self.run.log(stepper.step, resumed_from=stepper.step)
             log.info(f"resumed from step {stepper.step:,}")
             del state
             self._save()
         elif self.objective.evaluate_at_start:
             self._evaluate()
-        evaluate_every = self.data.steps_per_epoch * math.ceil(config.epochs / _MOST_EVALUATIONS)
+        evaluate_every = self.data.steps_per_epoch * math.ceil(config.epochs / config.evaluations)
         with _stop_requests() as signals, progress_bar(self.data.train.unit) as bar:
             task = bar.add_task("training", total=self.steps, completed=stepper.step, each=self.data.rows_per_step)
             self.logged_at = time.monotonic()
             for batch in self.data.training(
                 config.seed, stepper.step, self.steps, self.workers, self._pin, self.team.share
             ):
-                self.unlogged.append(stepper.take(self._to_device(batch)))
-                evaluating = stepper.step % evaluate_every == 0 or stepper.step == self.steps
+                self.unlogged.append(stepper.take(self.data.train.on_device(batch, self.device)))
+                evaluating = stepper.step == self.join or (
+                    stepper.step % evaluate_every == 0 and stepper.step < self.join
+                )
                 asked = (config.save_every and stepper.step % config.save_every == 0) or stepper.step == self.steps
                 stopping, due = self.team.anyone(bool(signals), self._save_is_due(evaluating))
                 saving = asked or stopping or due
@@ -102,6 +105,8 @@ class _Loop:
                 if evaluating:
                     self._evaluate()
                     self.logged_at = time.monotonic()
+                elif stepper.step == self.steps:
+                    self._deliver_last()
                 if saving:
                     self._save()
                 if stopping:
@@ -113,6 +118,7 @@ class _Loop:
 
     def _announce(self) -> None:
         config, data = self.config, self.data
+        warn_if_learned(config.init, data.held_out)
         if world.rank():  # from here on, each has warnings of its own
             log.setLevel(logging.WARNING)
         weights = sum(each.numel() for each in self.model.parameters())
@@ -128,9 +134,6 @@ class _Loop:
     @property
     def _pin(self) -> bool:
         return self.device.type == "cuda"
-
-    def _to_device(self, batch: Batch) -> Batch:
-        return {name: tensor.to(self.device, non_blocking=self._pin) for name, tensor in batch.items()}
 
     def _log(self) -> float:
         """Write the means since the last line, and return the loss. Only this waits for the device."""
@@ -161,22 +164,48 @@ class _Loop:
         shared = self.objective.collects and self.objective.team is self.team
         share = (world.rank(), world.size()) if shared else (0, 1)
         with torch.no_grad(), model.autocast():
-            yield map(self._to_device, self.data.validation(rows, self.workers, self._pin, share))
+            batches = self.data.validation(rows, self.workers, self._pin, share)
+            yield (self.data.val.on_device(batch, self.device) for batch in batches)
 
     def _evaluate(self) -> None:
         step = self.stepper.step
         averaged = self.stepper.ema and step > self.steps / 2  # it lags, so earlier it cannot win
         for prefix in ("val_", "averaged_") if averaged else ("val_",):
-            model = self.objective.as_delivered(self.stepper.whole_model(averaged=prefix == "averaged_"))
-            with self._validating(model) as batches:
-                scores = self.objective.evaluate(model, batches)
+            model, scores = self._scored(averaged=prefix == "averaged_")
             self.run.log(step, epoch=self._epoch, **{prefix + name: value for name, value in scores.items()})
             log.info(f"epoch {self._epoch:g}, {prefix[:-1]}: {summary(scores)}")
-            if all(map(math.isfinite, scores.values())) and scores["score"] > self.best.get("score", -math.inf):
-                self.best = {"step": step, **scores}
+            if self._holds_up(scores):
+                self.best, self.highest = {"step": step, **scores}, max(self.highest, scores["score"])
                 self.objective.found_best()
-                if self.run.writes:
-                    save(model, self.run.folder / "best")
+                for name in ("best", SCORED) if self.join < self.steps else ("best",):
+                    self._store(model, name)
+        if step == self.join < self.steps:
+            log.info("from here on, the run also learns from the held-out samples")
+
+    def _scored(self, averaged: bool = False) -> tuple[Model, dict[str, float]]:
+        model = self.objective.as_delivered(self.stepper.whole_model(averaged))
+        with self._validating(model) as batches:
+            return model, self.objective.evaluate(model, batches)
+
+    def _holds_up(self, scores: dict[str, float]) -> bool:
+        return (
+            all(map(math.isfinite, scores.values())) and scores["score"] + self.objective.noise(scores) > self.highest
+        )
+
+    def _store(self, model: Model, name: str) -> None:
+        if self.run.writes:
+            save(self.objective.as_saved(model, self.best), self.run.folder / name)
+
+    def _deliver_last(self) -> None:
+        """Weights that learned the held-out samples become `best/` if they did so well until then, and still do.
+
+        Their scores on those samples can only show a run that has gone wrong, and are never reported.
+        """
+        if self.best.get("step") == self.join:
+            model, scores = self._scored()
+            if self._holds_up(scores):
+                self._store(model, "best")
+                self.best["delivered"] = self.steps
 
     def _save_is_due(self, evaluating: bool) -> bool:
         """A large model on little data would spend more time saving than training."""
@@ -187,7 +216,7 @@ class _Loop:
         started, model = time.monotonic(), self.stepper.whole_model()
         finite = torch.stack([parameter.isfinite().all() for parameter in model.parameters()]).all()
         require(finite, f"the weights overflowed by step {self.stepper.step}, and were not saved. Try a lower --lr")
-        self.run.save_state(self.stepper.state() | {"best": self.best})
+        self.run.save_state(self.stepper.state() | {"best": self.best, "highest": self.highest})
         if self.run.writes:
             save(model, self.run.folder / "last")
         self.save_took = time.monotonic() - started
@@ -210,15 +239,23 @@ class _Loop:
         if start := next((line for line in self.run.history() if line["step"] == 0 and "val_score" in line), None):
             before = {name[4:]: value for name, value in start.items() if name.startswith("val_")}
             log.info(f"before training: {summary(before)}")
-        with self._validating(best) as batches:
-            if final := self.objective.report(best, batches, self.data.val, self.run.folder):
+        scored = load(self.run.folder / SCORED).to(self.device) if "delivered" in self.best else best
+        with self._validating(scored) as batches:
+            if final := self.objective.report(scored, batches, self.data.val, self.run.folder):
                 self.run.log(self.stepper.step, **final)
         if self.config.importance:
             for name, weight in best.named_parameters():
                 weight.requires_grad = self.stepper.weights[name].requires_grad
             write_importance(self.objective, best, self.data.train, self.config)
-        log.info(f"best, from step {self.best['step']:,}: {summary(self.best)}; in {self.run.folder / 'best'}")
-        return self.best
+        scores = {name: value for name, value in self.best.items() if name != "delivered"}
+        if "delivered" in self.best:
+            log.info(f"scored at step {self.join:,}, before the held-out samples joined: {summary(scores)}")
+            log.info(f"best, from step {self.steps:,}, has learned from all the samples; in {folder}")
+        else:
+            log.info(f"best, from step {scores['step']:,}: {summary(scores)}; in {folder}")
+        if not scores["step"]:
+            log.warning(f"training did not improve on its start, so {folder} is still the starting model")
+        return scores
 
 
 def default_workers(device: torch.device) -> int:

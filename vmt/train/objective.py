@@ -45,6 +45,14 @@ class Objective:
         """What to evaluate, and to save as best, in place of the weights that train."""
         return model
 
+    def as_saved(self, model: Model, scores: dict[str, float]) -> Model:
+        """What to write in `best/`, given its scores: for instance a copy with calibrated outputs."""
+        return model
+
+    def noise(self, scores: dict[str, float]) -> float:
+        """How far chance moves this `score`. Later weights become `best/` unless they trail the highest by more."""
+        return 0.0
+
     def weight(self, batch: Batch) -> Tensor | int:
         """How many things `loss` takes its mean over."""
         return rows_of(batch)

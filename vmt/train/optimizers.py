@@ -63,4 +63,5 @@ def lr_factor(step: int, steps: int, warmup: float, schedule: str = "cosine") ->
         return (step + 1) / rising
     if schedule == "inverse_sqrt":
         return (max(rising, 1) / (step + 1)) ** 0.5
-    return 0.5 + 0.5 * math.cos(math.pi * (step - rising) / (steps - rising))
+    fallen = (step - rising) / (steps - rising)
+    return 1 - fallen if schedule == "linear" else 0.5 + 0.5 * math.cos(math.pi * fallen)

@@ -47,8 +47,8 @@ class Recipe(Generic[S]):
     def __init__(self, kind: type[S], about: str | None, *defaults: Defaults) -> None:
         self.kind, self.about, self.defaults = kind, about or "", defaults
 
-    def parse(self, arguments: list[str] | None = None) -> S:
-        """The flags alone, which are enough to read the data."""
+    def parse(self, arguments: list[str] | None = None, init: str | None = None) -> S:
+        """The flags alone, which are enough to read the data. `init` is for a run with no --init and no --model."""
         known = {each.name: each for each in fields(self.kind)}
         for name in (name for each in self.defaults for name in each.values):
             choose("setting in the recipe", name, known)
@@ -60,7 +60,8 @@ class Recipe(Generic[S]):
         parsed = tyro.cli(self._optional_flags(), args=arguments, description=about, config=(tyro.conf.DisallowNone,))
         given = {name: value for name, value in vars(parsed).items() if value is not None and name not in _NOT_FLAGS}
         require(not {"init", "model"} <= given.keys(), "give --model (from scratch) or --init, not both")
-        return self.kind(**given, hints=parsed.hints, given=tuple(given))
+        start: dict[str, Any] = {} if "model" in given else {"init": init}
+        return self.kind(**start | given, hints=parsed.hints, given=tuple(given))
 
     def settings(self, flags: S, **facts: Any) -> S:
         """What the run uses: the flags, then what it began with if it is resuming, then the defaults that apply."""

@@ -1,7 +1,9 @@
 """A run's folder: its settings, its log, and the state that it resumes from."""
 
+import csv
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
@@ -17,6 +19,7 @@ from vmt.base.errors import VmtError, check_format, require, some
 from vmt.base.files import read_json
 from vmt.base.outputs import folder_lock, has_keys, is_replaceable, remove_partial_files, write_csv, write_json
 from vmt.data.batches import Data
+from vmt.data.strings import Strings
 from vmt.train.resuming import STATE, read_state, write_state
 from vmt.train.settings import Settings
 
@@ -40,8 +43,11 @@ _FREE = {
     "tensor_parallel",
     "importance",
     "given",
+    "started in",
 }
-_OUTPUTS = ("best", "last", "metrics.jsonl", "resume.pt")
+SCORED = "scored"
+"""The folder for the best weights that never learned from the held-out samples, where `best/` has."""
+_OUTPUTS = ("best", "last", SCORED, "metrics.jsonl", "resume.pt")
 
 
 class Run:
@@ -137,6 +143,17 @@ def as_begun(settings: S) -> S:
     return replace(settings, **kept)
 
 
+def warn_if_learned(model: str | None, held_out: Strings | None) -> None:
+    """A run's `best/` may have gone on to learn from the samples that a new run on the same data holds out."""
+    folder = Path(model or "").expanduser().resolve()
+    listed = folder.parent / "held-out.csv"
+    if model and held_out and folder.name != SCORED and (folder.parent / SCORED).exists() and listed.exists():
+        with listed.open(encoding="utf-8-sig", newline="") as rows:
+            theirs = {Path(row[0]).parts[-2:] for row in csv.reader(rows) if row}
+        if any(Path(name).parts[-2:] in theirs for name in held_out):
+            log.warning(f"validation scores will be too high, as {model} has learned from this data; give --val")
+
+
 def _has_begun(folder: Path) -> bool:
     return any((folder / name).exists() for name in ("best", "last", STATE))
 
@@ -159,7 +176,7 @@ def _claim(folder: Path, settings: Settings, data: Data) -> None:
         require(not present, f"{folder} holds {some(present)} of something else; choose another --out")
     if data.held_out:
         write_csv(folder / "held-out.csv", ["input"], ([name] for name in data.held_out))
-    _record(folder, ours)
+    _record(folder, ours | {"started in": os.getcwd()})
 
 
 def _record(folder: Path, settings: dict[str, Any]) -> None:

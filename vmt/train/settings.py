@@ -48,12 +48,14 @@ class Settings:
     """Layer-wise learning rate decay: each block's rate over that of the block above it."""
     warmup: NotNegative[float] = 0.1
     """Steps of warm-up or, if below 1, their share of the run."""
-    schedule: Literal["cosine", "inverse_sqrt"] = "cosine"
+    schedule: Literal["cosine", "linear", "inverse_sqrt"] = "cosine"
     """How the learning rate falls after the warm-up."""
     clip: NotNegative[float] = 1.0
     """Gradient clipping: the largest norm; 0 is no limit."""
     average: BelowOne = 0.0
     """Decay of an exponential moving average (EMA) of the weights, which competes for best/; 0 is none."""
+    evaluations: Positive[int] = 15
+    """The most times that the run is evaluated along the way. It is also evaluated at its end."""
     accumulate: NotNegative[int] = 0
     """Gradient accumulation: the micro-batches in a step; 0 picks the fewest that fit in memory."""
     checkpointing: bool = False

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from vmt.apps.detector import Detection
 
 
-def detect(paths: list[str], /, flags: ModelFlags, threshold: float = 0.7, draw: Path | None = None) -> int:
+def detect(paths: list[str], /, flags: ModelFlags, threshold: float | None = None, draw: Path | None = None) -> int:
     """Find objects in pictures. The default model is DETR with a ResNet-50, which knows COCO's 80 classes.
 
     Args:
         paths: Pictures, and folders of them.
-        threshold: The least score of an object, from 0 to 1.
+        threshold: The least score of an object, from 0 to 1. By default the model's own, or else 0.7.
         draw: A folder for copies of the pictures with their boxes. No file in it is overwritten.
     """
     pictures = pictures_in(paths)
@@ -41,7 +41,7 @@ def detect(paths: list[str], /, flags: ModelFlags, threshold: float = 0.7, draw:
 
 
 def _drawing(results: Iterator["Detection"], folder: Path) -> Iterator["Detection"]:
-    from vmt.apps.detector import draw
+    from vmt.tasks.detection.drawing import draw
 
     taken: dict[str, int] = {}
     for result in results:

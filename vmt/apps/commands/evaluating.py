@@ -18,21 +18,23 @@ def evaluate(
     labels: str | None = None,
     templates: list[str] | None = None,
     captions: bool = False,
+    report: Path | None = None,
     hints: Hints = NO_HINTS,
 ) -> int:
     """Score a model: accuracy (zero-shot, if it has a text tower), recall or BLEU on captions, or mAP on boxes.
 
     Args:
-        data: Class folders, a label table, captions or boxes. Where it has splits, the validation split is used.
+        data: Class folders, a label table, captions, boxes, or a run's held-out.csv. Of splits, validation is used.
         labels: For zero-shot: `imagenet` or a file of labels. By default, the data's own class names.
         templates: For zero-shot: prompts with {} for the label, or the sets `simple` and `imagenet`.
         captions: Of a table that has both labels and captions, use the captions.
+        report: A folder for scores by class, the confusion matrix, mistakes and calibration; or for sample boxes.
         hints: For data that could be read in more than one way.
     """
     from vmt.apps import evaluation
 
-    request = evaluation.Request(data, hints, labels, templates, captions)
-    found = evaluation.evaluate(request, flags.model, flags.mode, flags.device)
+    request = evaluation.Request(data, hints, labels, templates, captions, report)
+    found = evaluation.score(request, flags.model, flags.mode, flags.device)
     if flags.json:
         print_json(found.scores)
     else:
@@ -44,7 +46,7 @@ def _score_rows(scores: dict[str, object], prefix: str = "") -> Iterator[tuple[s
     for name, value in scores.items():
         if isinstance(value, dict):
             yield from _score_rows(value, f"{name.replace('_', ' ')}, recall at ")
-        elif prefix or name in ("top1", "top5", "exact", "mAP") or name.startswith("AP"):
+        elif prefix or name in ("top1", "top5", "exact", "mAP", "calibration_error") or name.startswith("AP"):
             yield prefix + name, f"{value:.1%}"
         else:
             yield name, format(value, ".1f" if name == "bleu" else ".4g" if isinstance(value, float) else ",")

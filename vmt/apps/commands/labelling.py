@@ -1,6 +1,9 @@
 """`vmt classify` and `vmt zero-shot`."""
 
-from collections.abc import Iterable
+import csv
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,44 +16,69 @@ from vmt.apps.commands.common import (
     with_progress,
 )
 from vmt.base.console import log
-from vmt.base.errors import require
+from vmt.base.errors import require, some
+from vmt.base.outputs import check_writable, inert, write_csv
 from vmt.data.formats.hints import NO_HINTS, Hints
 
 if TYPE_CHECKING:
-    from vmt.apps.classifier import Result
+    from vmt.apps.classifier import Classifier, Result
+
+
+@dataclass(frozen=True)
+class AnswerFlags:
+    top: int = 5
+    """The most labels for each input."""
+    min_score: float | None = None
+    """Leave out labels that score below this, from 0 to 1. An input that is left with none is "unsure"."""
+    csv: list[str] | None = None
+    """Print CSV with a row for each input or, given a name that ends in .csv, write it there."""
+    sort_into: Path | None = None
+    """A folder in which each file gets a hard link, under its label. Nothing is moved or overwritten."""
+    copy: bool = False
+    """With --sort-into, make copies and not links."""
+
+    @property
+    def table(self) -> Path | None:
+        return Path(self.csv[0]) if self.csv and self.csv[0].lower().endswith(".csv") else None
+
+    def checked(self, inputs: list[str], json: bool) -> list[str]:
+        """All the inputs, of which some may have been typed after --csv."""
+        require(not (json and self.csv is not None and not self.table), "give --json or --csv, not both")
+        require(self.sort_into or not self.copy, "--copy goes with --sort-into")
+        for folder in filter(None, (self.sort_into, self.table and self.table.parent)):
+            check_writable(folder)
+        return [*inputs, *(self.csv or [])[bool(self.table) :]]
 
 
 def classify(
-    inputs: list[str], /, flags: ModelFlags, top: int = 5, input: Path | None = None, encoding: str = "utf-8"
+    inputs: list[str], /, flags: ModelFlags, answers: AnswerFlags, input: Path | None = None, encoding: str = "utf-8"
 ) -> int:
     """Label pictures, or text. The default model is a ViT-S/16 that knows ImageNet's 1,000 classes.
 
     Args:
         inputs: Pictures and folders of them; or, for a model of text, texts.
-        top: Labels for each.
         input: A file with more inputs, one on each line; - is standard input.
         encoding: That of --input, if it has no byte-order mark.
     """
-    inputs = with_lines(inputs, input, encoding)
+    inputs = with_lines(answers.checked(inputs, flags.json), input, encoding)
     require(inputs, "name at least one picture, folder or text")
     from vmt.apps.classifier import DEFAULT_MODEL, Classifier
 
     classifier = Classifier(flags.model or DEFAULT_MODEL, flags.mode, flags.device)
     if classifier.runner.model.inputs == ("text",):
-        return _print_labels(classifier.stream(inputs, top), flags.json, key="input")
-    paths = listed_paths(inputs)
-    if classifier.card.other_inputs:
-        return _print_labels(classifier.stream(paths, top), flags.json)
-    return _print_labels(with_progress(classifier.stream(pictures_in(paths), top), paths, "classifying"), flags.json)
+        require(not answers.sort_into, "--sort-into sorts files, and this model reads text")
+        results = classifier.stream(inputs, answers.top, answers.min_score or 0)
+        return _deliver(classifier, results, answers, flags.json, key="input")
+    return _label_files(classifier, listed_paths(inputs), answers, flags.json)
 
 
 def zero_shot(
     paths: list[str],
     /,
     flags: ModelFlags,
+    answers: AnswerFlags,
     labels: list[str],
     templates: list[str] | None = None,
-    top: int = 5,
     multi_label: bool = False,
     allow_none: bool = False,
     threshold: float | None = None,
@@ -64,7 +92,6 @@ def zero_shot(
         paths: Pictures, and folders of them.
         labels: The labels; or one file with a label on each line; or `imagenet`.
         templates: Prompts with {} for the label, or the sets `simple` and `imagenet`.
-        top: The most labels for each picture.
         multi_label: Score each label on its own, and give all that fit, up to --top.
         allow_none: Answer "none of these" where no label fits.
         threshold: How well a label must fit, from 0 to 1, in place of the measured default.
@@ -72,7 +99,9 @@ def zero_shot(
         save: Write a plain classifier's folder, for `vmt classify --model`.
         hints: For a file of labels, or a table of examples, that could be read in more than one way.
     """
-    pictures = pictures_in(paths) if paths or not save else None
+    paths = answers.checked(paths, flags.json)
+    if paths or not save:
+        pictures_in(paths)  # refused before the model loads
     if save:
         from vmt.hub.folder import check_folder
 
@@ -98,16 +127,71 @@ def zero_shot(
     if save:
         classifier.save(save)
         log.info(f"saved the classifier in {save}")
-    if pictures is None:
-        return 0
-    return _print_labels(with_progress(classifier.stream(pictures, top), paths, "classifying"), flags.json)
+    return _label_files(classifier, paths, answers, flags.json) if paths else 0
 
 
-def _print_labels(results: Iterable["Result"], json: bool, key: str = "path") -> int:
+def _label_files(classifier: "Classifier", paths: list[str], answers: AnswerFlags, json: bool) -> int:
+    files: Iterable[str] = paths if classifier.card.other_inputs else pictures_in(paths)
+    least = answers.min_score or 0
+    if answers.sort_into:
+        folder = answers.sort_into.resolve()
+        sources = {Path(path).resolve() for path in paths}
+        require(folder not in sources, f"--sort-into needs a folder of its own, such as {answers.sort_into / 'sorted'}")
+        if not sources.isdisjoint(folder.parents):  # or its links would be sorted again
+            files = (path for path in files if folder not in Path(path).resolve().parents)
+        if classifier.card.multi_label and classifier.card.threshold is None and answers.min_score is None:
+            least = 0.5
+    results = with_progress(classifier.stream(files, answers.top, least), paths, "classifying", not answers.table)
+    return _deliver(classifier, _sorting(classifier, results, answers) if answers.sort_into else results, answers, json)
+
+
+def _sorting(classifier: "Classifier", results: Iterable["Result"], answers: AnswerFlags) -> Iterator["Result"]:
+    from vmt.apps.sorting import Sorter
+
+    sorter = Sorter(answers.sort_into or Path(), classifier.card, answers.copy)
+    for result in results:
+        if not result.error:
+            sorter.add(result)
+        yield result
+    counts = (f"{name} {count:,}" for name, count in sorter.counts.most_common())
+    log.info(f"sorted into {answers.sort_into}: {some(counts, 12) or 'nothing'}")
+
+
+def _deliver(
+    classifier: "Classifier", results: Iterable["Result"], answers: AnswerFlags, json: bool, key: str = "path"
+) -> int:
+    from vmt.apps.classifier import UNSURE
+
+    if answers.csv is not None:
+        results = list(results) if json else results
+        status = _as_csv(results, min(answers.top, len(classifier.card.labels)), answers.table, key)
+        if not json:
+            return status
+
     def line(result: "Result") -> dict[str, object]:
         return {"labels": [{"label": each.label, "score": each.score} for each in result.labels]}
 
     def rows(result: "Result") -> list[tuple[str, ...]]:
-        return [(f"{each.score:7.2%}", each.label) for each in result.labels]
+        return [(f"{each.score:7.2%}", each.label) for each in result.labels] or [("", UNSURE)]
 
     return print_results(results, json, line, {"score": 7, "label": 36}, rows, key)
+
+
+def _as_csv(results: Iterable["Result"], top: int, table: Path | None, key: str) -> int:
+    later = (f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "score"))
+    columns, failed = ["label", "score", *later, "error"], []
+
+    def cells(result: "Result") -> list[object]:
+        if result.error:
+            log.error(result.error)
+            failed.append(result.path)
+        values = map(result.rows()[0].get, columns)
+        return [result.path, *(round(each, 6) if isinstance(each, float) else each for each in values)]
+
+    if table:
+        write_csv(table, [key, *columns], map(cells, results))
+    else:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow([key, *columns])
+        writer.writerows(map(inert, cells(result)) for result in results)
+    return int(bool(failed))

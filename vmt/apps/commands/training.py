@@ -2,19 +2,11 @@
 
 import ast
 import sys
-from importlib import import_module
 from pathlib import Path
 
-import vmt
 from vmt.apps.commands.common import print_table
+from vmt.apps.training import import_recipe, recipes
 from vmt.base.errors import choose
-
-
-def recipes() -> dict[str, Path]:
-    """A wheel has them inside the package, a checkout beside it."""
-    package = Path(vmt.__file__).parent
-    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
-    return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
 def _first_line(recipe: Path) -> str:
@@ -29,5 +21,4 @@ def train(arguments: list[str]) -> int | None:
         return 0 if arguments else 2
     path = choose("recipe", arguments[0].removesuffix(".py"), recipes())
     sys.argv[0] = f"vmt train {path.stem}"
-    sys.path.insert(0, str(path.parent))  # as `python` would, and for spawned workers to find it too
-    return import_module(path.stem).main(arguments[1:])
+    return import_recipe(path).main(arguments[1:])

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from filelock import Timeout
 
+from vmt.apps.results import Results, preview
 from vmt.apps.search.codes import refresh_codes, sample
 from vmt.apps.search.store import FILE, Store, below
 from vmt.apps.search.update import Changes, Update
@@ -41,6 +42,12 @@ class Hit:
     score: float
     """The cosine to the query."""
     id: int
+
+    def rows(self) -> list[dict[str, object]]:
+        return [{"path": self.path, "score": self.score}]
+
+    def shown(self, picture: str) -> tuple[Any, str]:
+        return preview(picture), f"{self.score:.3f}"
 
 
 @dataclass(frozen=True)
@@ -193,7 +200,7 @@ class Index:
         image_weight: float = 1.0,
         minus: Terms = (),
         within: PathLike | None = None,
-    ) -> list[Hit]:
+    ) -> Results[Hit]:
         """The best photos for text, a picture, or a mix. Terms may come with weights, as a mapping."""
         require(top > 0, f"top must be positive, not {top}")
         store = self.store
@@ -210,7 +217,7 @@ class Index:
             # A picture's cosines spread far wider than a text's, and would drown it in a plain sum.
             scaled /= (known @ stacked.T).std(0).clip(min=1e-4)
         query = scaled @ stacked
-        return self.nearest(query / max(np.linalg.norm(query), 1e-9), top, within)
+        return Results(self.nearest(query / max(np.linalg.norm(query), 1e-9), top, within))
 
     def nearest(self, query: np.ndarray, top: int = 10, within: PathLike | None = None) -> list[Hit]:
         """The best photos for a vector of unit length."""

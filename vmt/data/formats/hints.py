@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from vmt.base.errors import choose, require
 
@@ -30,6 +30,18 @@ class Hints:
     """What parts the labels in one cell: `space`, any other text, or `none`."""
     format: Format | None = None
     """How to read data that fits several formats. `classes` takes each subfolder for a class, whatever its name."""
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """From keywords or from JSON, where a list or a string may stand for a tuple or a path."""
+        for name in values:
+            choose("option", name, cls.__dataclass_fields__)
+        columns, root = values.get("columns", ()), values.get("root")
+        typed: dict[str, Any] = {
+            "columns": (columns,) if isinstance(columns, str) else tuple(columns),
+            "root": root and Path(root),
+        }
+        return cls(**values | typed)
 
     @cached_property
     def roles(self) -> dict[str, list[str]]:

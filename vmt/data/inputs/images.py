@@ -47,6 +47,11 @@ class Images(InputKind):
             return image.resize(spec.size[::-1], resample, self.seen_box(image.size))
         return image.resize(scaled, resample).crop(crop)
 
+    def seen(self, picture: Picture) -> Image.Image:
+        """For a report: the model's input or, if the picture can no longer be read, a grey square."""
+        image = self.try_to_read(picture, quick=True)
+        return image if isinstance(image, Image.Image) else Image.new("RGB", self.spec.size[::-1], "lightgrey")
+
     def seen_box(self, size: tuple[int, int]) -> Box:
         """The part of a picture of this width and height that the model sees."""
         scaled, (left, top, right, bottom) = self._geometry(size)

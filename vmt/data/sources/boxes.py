@@ -9,7 +9,8 @@ from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
 from vmt.base.errors import UnreadableFile, VmtError
-from vmt.data.augment import Augmentation, albumentations, load_pipeline
+from vmt.data.augment import Augmentation
+from vmt.data.augment.pipelines import albumentations, load_pipeline
 from vmt.data.batches import Batch, Draw, Source
 from vmt.data.boxed import BOX, CLASS, CROWD, Boxed
 from vmt.data.io.images import read_image
@@ -31,6 +32,8 @@ class TrainingBoxes(Source):
             crop,
             library.Resize(side, side, area_for_downscale="image"),
             library.HorizontalFlip(settings.flip / 2),
+            *[library.VerticalFlip()] * settings.vertical_flip,
+            *[library.Transpose()] * settings.transpose,
         ]
         boxes = library.BboxParams("albumentations", label_fields=["classes"], min_visibility=0.25)
         self.pipeline = library.Compose(steps, boxes)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from vmt.data.augment import Augmenter
+from vmt.data.augment import Augmentation
 from vmt.data.batches import Batch, Draw
 from vmt.data.captioned import ANSWER, Captioned
 from vmt.data.processor import Processor
@@ -24,13 +24,13 @@ class DescribedPictures(CaptionedPictures):
         self,
         data: Captioned,
         processor: Processor,
-        augmenter: Augmenter | None,
+        augmentation: Augmentation | None,
         each: int,
         end_id: int,
         features: Path | None = None,
     ) -> None:
         self.end_id, self.features = end_id, features
-        super().__init__(data, processor, augmenter, each)
+        super().__init__(data, processor, None if features else augmentation, each)
 
     def encode(self) -> Sequences:
         tokenizer, length = self.processor.require_tokenizer(), self.processor.text.length

@@ -28,16 +28,22 @@ class Files(Source):
         return len(self.pool)
 
     def load(self, draw: Draw) -> tuple[Batch, list[str]]:
-        samples, indices, failures = [], [], []
+        samples, slots, failures = [], [], []
         for slot, index in zip(draw.indices.tolist(), self.pool[draw.indices].tolist(), strict=True):
             try:
-                samples.append(self.read(self.paths[index], draw, slot))
-                indices.append(index)
+                samples.append(self.sample(index, draw, slot))
+                slots.append(slot)
             except UnreadableFile as error:
                 failures.append(str(error))
         if not samples:
             return {}, failures
-        return self.complete({self.kind.key: self.kind.stack(samples), "index": torch.tensor(indices)}, draw), failures
+        return self.complete(self.collate(samples, draw, slots) | {"index": self.pool[slots]}, draw), failures
+
+    def sample(self, index: int, draw: Draw, slot: int) -> Any:
+        return self.read(self.paths[index], draw, slot)
+
+    def collate(self, samples: list[Any], draw: Draw, slots: list[int]) -> Batch:
+        return {self.kind.key: self.kind.stack(samples)}
 
     def read(self, path: str, draw: Draw, slot: int) -> Any:
         """One sample. Augmentation takes its random draws from `draw.seed_of(slot)`."""

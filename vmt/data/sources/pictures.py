@@ -1,13 +1,15 @@
 """Pictures as a source of batches."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from vmt.data.augment import Augmenter
+from vmt.data.augment import Augmentation
+from vmt.data.augment.batched import augment, draws_for
+from vmt.data.augment.cropping import Cropper
 from vmt.data.batches import Batch, Draw
 from vmt.data.captioned import Captioned
 from vmt.data.io.members import shard_of
@@ -25,6 +27,7 @@ _SHARDS_AT_ONCE = 64
 class Pictures(Files):
     """Gives `pixels` (batch, height, width, 3) in bytes, and each picture's `index` into `paths`.
 
+    With `augmentation`, they are random crops, and `on_device` makes the other changes.
     With `start_size` below 1, pictures start at that share of their side and grow, which makes early steps cheap.
     """
 
@@ -34,12 +37,13 @@ class Pictures(Files):
         self,
         paths: Strings,
         processor: Processor,
-        augmenter: Augmenter | None = None,
+        augmentation: Augmentation | None = None,
         pool: Tensor | None = None,
         start_size: float = 1.0,
     ) -> None:
         super().__init__(paths, processor.pictures, pool)
-        self.processor, self.augmenter, self.start_size = processor, augmenter, start_size
+        self.processor, self.augmentation, self.start_size = processor, augmentation, start_size
+        self.crop = Cropper(paths, processor.image, augmentation) if augmentation else None
 
     def shuffled(self, order: np.random.Generator) -> np.ndarray:
         """Of shards, a few at a time are read and mixed, so that the disk reads each once an epoch."""
@@ -65,10 +69,22 @@ class Pictures(Files):
         )
         return height, width
 
-    def read(self, path: str, draw: Draw, slot: int) -> Image.Image:
-        if self.augmenter:
-            return self.augmenter(path, self.size_at(draw.progress), draw.seed_of(slot))
-        return super().read(path, draw, slot)
+    def sample(self, index: int, draw: Draw, slot: int) -> Any:
+        if self.crop is None:
+            return super().sample(index, draw, slot)
+        return self.crop(index, self.size_at(draw.progress), draw.seed_of(slot))
+
+    def collate(self, samples: list[Any], draw: Draw, slots: list[int]) -> Batch:
+        if self.augmentation is None:
+            return super().collate(samples, draw, slots)
+        plain = draw.progress > 1 - self.augmentation.plain_share
+        return {"pixels": torch.stack(samples), "draws": draws_for(map(draw.seed_of, slots), plain)}
+
+    def on_device(self, batch: Batch, device: torch.device) -> Batch:
+        moved = super().on_device({name: each for name, each in batch.items() if name != "draws"}, device)
+        if self.augmentation and "draws" in batch:
+            moved["pixels"] = augment(moved["pixels"], batch["draws"], self.augmentation)
+        return moved
 
 
 class LabelledPictures(Pictures):
@@ -78,11 +94,11 @@ class LabelledPictures(Pictures):
         self,
         data: Labelled,
         processor: Processor,
-        augmenter: Augmenter | None = None,
+        augmentation: Augmentation | None = None,
         balance: bool = False,
         start_size: float = 1.0,
     ) -> None:
-        super().__init__(data.inputs, processor, augmenter, _repeat_rare(data) if balance else None, start_size)
+        super().__init__(data.inputs, processor, augmentation, _repeat_rare(data) if balance else None, start_size)
         self.data, self.labels = data, torch.from_numpy(data.labels)
 
     def complete(self, batch: Batch, draw: Draw) -> Batch:
@@ -108,9 +124,14 @@ class CaptionedPictures(Pictures):
     """
 
     def __init__(
-        self, data: Captioned, processor: Processor, augmenter: Augmenter | None, each: int, start_size: float = 1.0
+        self,
+        data: Captioned,
+        processor: Processor,
+        augmentation: Augmentation | None,
+        each: int,
+        start_size: float = 1.0,
     ) -> None:
-        super().__init__(data.paths, processor, augmenter, start_size=start_size)
+        super().__init__(data.paths, processor, augmentation, start_size=start_size)
         self.data, self.pairs = data, torch.from_numpy(data.pairs)
         self.ids = self.encode()
         self.counts = self.pairs[:, 0].bincount()

@@ -16,8 +16,8 @@ from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import checksum
 from vmt.base.hardware import pick_device
 from vmt.base.outputs import claimed, replacing
-from vmt.base.ranges import ImageSize, Positive
-from vmt.data.augment import Augmentation, Augmenter
+from vmt.base.ranges import Positive
+from vmt.data.augment import Augmentation
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned
 from vmt.data.sources.describing import DescribedPictures
@@ -33,18 +33,17 @@ from vmt.models.clip import image_tower
 from vmt.models.decoder import Decoder
 from vmt.models.flamingo import Flamingo
 from vmt.tasks.captioning.objective import Captioning
+from vmt.tasks.pictures import FramingSettings, set_input
 from vmt.train.settings import Settings
 from vmt.train.starting import config_changes, starting_model
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaptioningSettings(Augmentation, Settings):
+class CaptioningSettings(FramingSettings):
     tower: str = "timm/vit_base_patch32_clip_224.openai"
     """The image model, which stays frozen."""
     language: str = "distilbert/distilgpt2"
     """The language model, which stays frozen."""
-    image_size: ImageSize = None
-    """Side of the tower's input; by default its own."""
     captions: Positive[int] = 5
     """The most texts of one picture in a step."""
     gate_rate: Positive[float] = 20.0
@@ -76,8 +75,7 @@ def captioner_for(config: CaptioningSettings, splits: Splits[Captioned]) -> Flam
         )
         torch.manual_seed(config.seed)
         model = Flamingo.around(image_tower(load(config.tower)), language, **config_changes(config))
-    if config.image_size:
-        model.update_card(image=model.processor.image.at(config.image_size))
+    set_input(model, config)
     model.update_card(generation=replace(model.card.generation or Generation(), beams=config.beams))
     return model
 
@@ -86,11 +84,13 @@ def captioning_task(model: Flamingo, splits: Splits[Captioned], config: Captioni
     frozen = not any(each.requires_grad for each in model.image.parameters())
     model.image.update_card(image=model.card.image)
 
-    def source(data: Captioned, augmenter: Augmenter | None) -> DescribedPictures:
+    def source(data: Captioned, augmentation: Augmentation | None) -> DescribedPictures:
         features = _encode_once(model.image, data.paths, config) if frozen else None
-        return DescribedPictures(data, model.processor, augmenter, config.captions, model.config.picture_id, features)
+        return DescribedPictures(
+            data, model.processor, augmentation, config.captions, model.config.picture_id, features
+        )
 
-    sources = source(splits.train, Augmenter(config)), source(splits.val, None)
+    sources = source(splits.train, config), source(splits.val, None)
     return Captioning(model), splits.as_data(*sources, config.batch_size)
 
 

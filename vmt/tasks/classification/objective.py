@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from vmt.base.hardware import autocast
 from vmt.data.batches import Batch, Source
@@ -18,6 +18,8 @@ from vmt.infer.optimize import for_inference
 from vmt.infer.streams import map_streams
 from vmt.models.base import Model
 from vmt.ops.teaching import soft_loss
+from vmt.passes.rewrite import twin
+from vmt.tasks.classification.calibration import fit_temperature
 from vmt.tasks.classification.metrics import accuracy, mean_average_precision, mean_recall, multi_hot
 from vmt.tasks.classification.report import write_class_report
 from vmt.train.objective import Metrics, Objective
@@ -34,6 +36,8 @@ class Classification(Objective):
     """
 
     collects = True
+    prefers_later = False
+    """Whether later weights become `best/` unless earlier ones scored higher by more than chance."""
     teacher: Callable[[Tensor], Tensor] | None = None
     """Gives logits to imitate, which count as much as the labels."""
 
@@ -95,8 +99,23 @@ class Classification(Objective):
         return [torch.cat(column) for column in zip(*parts, strict=True)]
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
-        logits, labels, _ = self._latest = self.predict(model, batches)
-        return self.scores(logits[:, self.columns], labels)
+        logits, labels, indices = self.predict(model, batches)
+        scores = self.scores(logits[:, self.columns], labels)
+        self._latest = [logits / scores.get("temperature", 1), labels, indices]
+        return scores
+
+    def noise(self, scores: dict[str, float]) -> float:
+        """The standard error of an accuracy, which a perfect score on a few samples does not bring to zero."""
+        count = len(self._latest[0])
+        share = (count * max(scores["score"], 0) + 1) / (count + 2)
+        return 1.5 * (share * (1 - share) / count) ** 0.5 if self.prefers_later else 0.0
+
+    def as_saved(self, model: Model, scores: dict[str, float]) -> Model:
+        """The temperature goes into the head's weights, so that every way of running the model is calibrated."""
+        calibrated = twin(model)
+        for weight in calibrated.head.parameters() if "temperature" in scores else ():
+            weight.data = weight.data / scores["temperature"]
+        return calibrated
 
     def found_best(self) -> None:
         self._best = self._latest
@@ -111,6 +130,8 @@ class Classification(Objective):
         else:
             scores["mean_recall"] = mean_recall(logits.argmax(1), labels[:, 0])
             merit = (scores["top1"] + scores["mean_recall"]) / 2  # so that giving up a rare class does not pay
+        if isinstance(getattr(self.model, "head", None), nn.Linear):
+            scores["temperature"] = fit_temperature(logits, labels, self.model.card.multi_label)
         return scores | {"score": merit - 1e-4 * loss}  # on a small set, ties are common
 
     def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:

@@ -21,13 +21,14 @@ from vmt.passes.rewrite import twin
 from vmt.tasks.classification.metrics import multi_hot
 from vmt.tasks.classification.objective import Classification
 from vmt.tasks.classification.report import write_class_report
+from vmt.tasks.classification.ridge import linear_ridge
 from vmt.train.curves import plot_curves
 from vmt.train.fit import default_workers, summary
 from vmt.train.run import open_run
 from vmt.train.settings import Settings
 
 _STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0)
-_START_STRENGTH, _START_PICTURES = 0.03, 2000
+_START_SPREAD, _START_PICTURES = 1.5, 2000
 
 
 def fit_probe(objective: Classification, data: Data, config: Settings) -> dict[str, float]:
@@ -48,6 +49,7 @@ def fit_probe(objective: Classification, data: Data, config: Settings) -> dict[s
             if scores["score"] > best.get("score", -np.inf):
                 best = {"step": step, **scores}
                 model.head.load_state_dict({"weight": weight, "bias": bias})
+        model = objective.as_saved(model, best)
         for name in ("best", "last"):
             save(model, run.folder / name)
         plot_curves(run.history(), run.folder / "curves.png")
@@ -60,22 +62,27 @@ def fit_probe(objective: Classification, data: Data, config: Settings) -> dict[s
 def start_from_probe(objective: Classification, data: Data, config: Settings) -> None:
     """Fit a new head before tuning, whose gradients would otherwise distort good features (Kumar et al. 2022).
 
-    That head also competes for `best/`, so tuning cannot end below it.
+    That head also competes for `best/`, so tuning cannot end clearly below it.
     """
-    model, train = objective.model, _pictures(data.train)
+    model, source = objective.model, data.train
+    assert isinstance(source, LabelledPictures)
     objective.evaluate_at_start = True
     head = model.head.state_dict()
     if head["weight"][objective.columns].any() or (config.folder / "resume.pt").exists():
         return
-    strata = train.rarest_labels()
+    strata = source.data.rarest_labels()
     order = np.argsort(strata, kind="stable")
     rank = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
-    some = train.take(order[rank < max(2, _START_PICTURES // len(train.classes))])
-    features, labels, _ = _encoder(objective, data, config)(some)
-    for name, values in zip(
-        ("weight", "bias"), _regress(features, labels, objective.card, _START_STRENGTH), strict=True
-    ):
-        head[name][objective.columns] = values.to(model.device)
+    some = source.data.take(order[rank < max(2, _START_PICTURES // len(source.data.classes))])
+    features, labels, _ = _encoder(objective, data, config, min(source.size_at(0)))(some)
+    weight, bias = linear_ridge(features, multi_hot(labels, len(objective.card.labels)))
+    # Scaling changes no answer. A large head would fit the data by tiny changes below it, and so learn no features.
+    scale = _START_SPREAD / (features @ weight.T).std(0).mean().clamp(min=0.1)
+    bias = (bias - 0.5) * scale if objective.card.multi_label else bias * scale
+    head["weight"][objective.columns], head["bias"][objective.columns] = (
+        (weight * scale).to(model.device),
+        bias.to(model.device),
+    )
 
 
 def _pictures(source: Source) -> Labelled:
@@ -83,9 +90,13 @@ def _pictures(source: Source) -> Labelled:
     return source.data
 
 
-def _encoder(objective: Classification, data: Data, config: Settings) -> Callable[[Labelled], list[Tensor]]:
-    """A function from pictures to their features, labels and indices."""
+def _encoder(
+    objective: Classification, data: Data, config: Settings, side: int | None = None
+) -> Callable[[Labelled], list[Tensor]]:
+    """A function from pictures, at the model's size or with this `side`, to their features, labels and indices."""
     model = twin(objective.model).to(pick_device(config.device)).eval()
+    if side and side < min(model.processor.image.size):
+        model.update_card(image=model.processor.image.at(side))
 
     def encode(pictures: Labelled) -> list[Tensor]:
         source = LabelledPictures(pictures, model.processor)

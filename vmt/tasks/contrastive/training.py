@@ -7,7 +7,6 @@ from vmt.base.card import TextInput
 from vmt.base.console import log
 from vmt.base.errors import require
 from vmt.base.ranges import BelowOne, Positive
-from vmt.data.augment import Augmenter
 from vmt.data.batches import Data
 from vmt.data.captioned import Captioned
 from vmt.data.formats.recognise import find_splits, read_split
@@ -19,7 +18,7 @@ from vmt.data.text import CLEANERS, train_tokenizer
 from vmt.models.clip import CLIP
 from vmt.models.vit import ViT
 from vmt.tasks.contrastive.objective import Contrastive
-from vmt.tasks.pictures import PictureSettings, set_drop_path
+from vmt.tasks.pictures import PictureSettings, set_drop_path, set_input
 from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
 
@@ -56,6 +55,7 @@ def read_splits(config: Settings) -> Splits[Captioned]:
 
 def two_towers(config: ContrastiveSettings, splits: Splits[Captioned]) -> CLIP:
     model = _pretrained(config) if config.init else _from_scratch(config, splits.train)
+    set_input(model, config)
     if config.patch_drop:
         require(hasattr(model.image, "patch_drop"), "--patch-drop needs a ViT as the image tower")
         cast(ViT, model.image).patch_drop = config.patch_drop
@@ -75,8 +75,6 @@ def _start(config: ContrastiveSettings, **changes: Any) -> CLIP:
 def _pretrained(config: ContrastiveSettings) -> CLIP:
     model = _start(config)
     require(config.loss in (None, model.config.scoring), f"{config.init} needs --loss {model.config.scoring}")
-    if config.image_size:
-        model.update_card(image=model.processor.image.at(config.image_size))
     # Tuning would move only the words that these captions use, away from all the others.
     model.text.tokens.requires_grad_(False)
     return model
@@ -92,7 +90,7 @@ def _from_scratch(config: ContrastiveSettings, train: Captioned) -> CLIP:
 
 
 def contrastive_task(model: CLIP, splits: Splits[Captioned], config: ContrastiveSettings) -> tuple[Contrastive, Data]:
-    train = CaptionedPictures(splits.train, model.processor, Augmenter(config), config.captions, config.start_size)
+    train = CaptionedPictures(splits.train, model.processor, config, config.captions, config.start_size)
     val = CaptionedPictures(splits.val, model.processor, None, 1)
     objective = Contrastive(model, val, config.keep)
     objective.evaluate_at_start = bool(config.init)

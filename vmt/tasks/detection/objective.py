@@ -1,15 +1,18 @@
 """The objective of finding objects."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from torch import Tensor
 
-from vmt.data.batches import Batch, rows_of
+from vmt.data.batches import Batch, Source, rows_of
 from vmt.data.boxed import Boxed
 from vmt.models.base import Model
 from vmt.models.detr import DETR
 from vmt.ops.boxes import centred, dense_loss, set_loss
-from vmt.tasks.detection.metrics import Size, coco_scores, found_rows
+from vmt.passes.rewrite import twin
+from vmt.tasks.detection.metrics import Found, Size, best_threshold, coco_scores, found_rows
+from vmt.tasks.detection.report import threshold_of, write_box_report
 from vmt.train.objective import Metrics, Objective
 
 
@@ -25,6 +28,8 @@ class Detection(Objective):
     def __init__(self, model: DETR, val: Boxed, dense: float = 0.0) -> None:
         super().__init__(model)
         self.val, self.dense = val, dense
+        self._latest: Found = {}
+        self._best: Found = {}
 
     def backward(self, batch: Batch, rows: int, scale: Callable[[Tensor], Tensor]) -> Metrics:
         counted = not self.team.idle
@@ -42,9 +47,26 @@ class Detection(Objective):
         return metrics
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
+        self._latest = self._detect(model, batches)
+        scores = coco_scores(self.val, self._latest)
+        found = {name: scores[name] for name in ("mAP", "AP50", "AP75")}
+        return found | best_threshold(self.val, self._latest) | {"score": scores["mAP"]}
+
+    def _detect(self, model: Model, batches: Iterable[Batch]) -> Found:
         def detect(batch: Batch) -> tuple[int, tuple[Size, Tensor]]:
             rows = found_rows(model(model.processor.normalize(batch["pixels"])))
             return int(batch["index"]), (tuple(batch["size"][0].tolist()), rows[0].cpu())
 
-        scores = coco_scores(self.val, dict(self.team.collect(map(detect, batches))))
-        return {name: scores[name] for name in ("mAP", "AP50", "AP75")} | {"score": scores["mAP"]}
+        return dict(self.team.collect(map(detect, batches)))
+
+    def found_best(self) -> None:
+        self._best = self._latest
+
+    def as_saved(self, model: Model, scores: dict[str, float]) -> Model:
+        stored = twin(model)
+        stored.update_card(threshold=scores.get("threshold"))
+        return stored
+
+    def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
+        write_box_report(out, self.val, self._best or self._detect(model, batches), threshold_of(model.card))
+        return {}

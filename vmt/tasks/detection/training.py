@@ -50,9 +50,9 @@ class DetectionSettings(Augmentation, Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check((self.image_size or 32) >= 32, "image_size", "at least 32")
-        require(
-            not (self.randaugment or self.erase), "--randaugment and --erase do not move boxes; see --albumentations"
-        )
+        unsupported = self.randaugment or self.erase or self.zoom_out or self.plain_share
+        flags = "--randaugment, --erase, --zoom-out and --plain-share"
+        require(not unsupported, f"{flags} do not move boxes; see --albumentations")
 
     @property
     def rates(self) -> dict[str, float]:

@@ -11,7 +11,6 @@ import torch
 from vmt.base.console import log
 from vmt.base.errors import VmtError, require
 from vmt.base.ranges import NotNegative
-from vmt.data.augment import Augmenter
 from vmt.data.batches import Data, Draw
 from vmt.data.formats.hints import Hints
 from vmt.data.formats.recognise import ANY_KIND, find_any
@@ -30,7 +29,8 @@ from vmt.models.base import Model
 from vmt.models.clip import MatcherConfig, image_tower
 from vmt.passes.shrinking import fewer_units, like
 from vmt.tasks.distillation.objective import Distillation
-from vmt.tasks.pictures import PictureSettings, set_drop_path
+from vmt.tasks.pictures import PictureSettings, set_drop_path, set_input
+from vmt.train.run import warn_if_learned
 from vmt.train.settings import Settings
 from vmt.train.starting import starting_model
 
@@ -77,7 +77,7 @@ def read_teacher(config: DistillSettings) -> Model:
 
 
 def read_photos(config: DistillSettings, teacher: Model) -> Splits[Photos]:
-    """Data with the teacher's classes is split as its own recipe split it, so that neither saw the held-out part."""
+    """Data with the teacher's classes is split as a classifier's recipe splits it by default."""
     if config.data is None:
         log.info("no --data, so training on the built-in sample: scikit-learn's digits")
     data = config.data or digits()
@@ -94,6 +94,7 @@ def read_photos(config: DistillSettings, teacher: Model) -> Splits[Photos]:
         held = set(map(_resolved, pair.val.inputs))
         extra = (path for path in _paths(config.unlabelled, config.hints) if _resolved(path) not in held)
         pair = Splits(Photos(Strings(chain(pair.train.inputs, extra))), pair.val, pair.held_out)
+    warn_if_learned(config.teacher, pair.val.inputs if pair.held_out else None)
     log.info(pair.summary())
     return pair
 
@@ -121,8 +122,9 @@ def student_for(config: DistillSettings, teacher: Model, photos: Splits[Photos])
     student = (
         _around(config, teacher) if config.model or config.init else narrowed(teacher, config.size, photos.train.inputs)
     )
-    if config.image_size:
-        student.update_card(image=student.processor.image.at(config.image_size))
+    if teacher.processor.image == teacher.processor.image.squeezed():  # both must see the same part of a picture
+        student.update_card(image=student.processor.image.squeezed())
+    set_input(student, config)
     if student.can("match"):
         for name, weight in student.named_parameters():
             weight.requires_grad &= name.startswith("image")
@@ -159,7 +161,7 @@ def distillation_task(
     student: Model, teacher: Model, photos: Splits[Photos], config: DistillSettings
 ) -> tuple[Distillation, Data]:
     processor, labelled = student.processor, photos.val.labelled
-    train = Pictures(photos.train.inputs, processor, Augmenter(config), start_size=config.start_size)
+    train = Pictures(photos.train.inputs, processor, config, start_size=config.start_size)
     val = LabelledPictures(labelled, processor) if labelled else Pictures(photos.val.inputs, processor)
     fast = optimize(teacher.part_for("image"), device=config.device)
     return Distillation(student, fast, config.mixup), photos.as_data(train, val, config.batch_size)
