@@ -15,23 +15,27 @@ def familiar(run: Any) -> bool:
     return run.survey.side >= 128 and run.survey.probe_accuracy >= (0.87 if run.samples > 100 else 0.75)
 
 
+def tuning_rate(run: Any) -> float:
+    by_batch = (power_of_two(8, run.samples**0.5 / 3, 512) / 8) ** 0.5  # it grows with the default batch size
+    if run.lora:
+        return 1e-3 * by_batch  # adapters start at zero, and have far to go
+    by_weights = min(run.survey.weight_scale / 0.055, 1)  # DINOv2's and CLIP's are a quarter of an ImageNet ViT's
+    return (7e-5 if run.ewc or familiar(run) else 1.3e-4) * by_batch * by_weights
+
+
 FINETUNE = Defaults(
     "fine-tune",
     "with --init",
     when=lambda run: run.init,
     # Growing pictures make an epoch a third cheaper.
-    epochs=lambda run: within(4, min(7, 28 / run.samples**0.17) * (1 if run.start_size < 1 else 0.6), 7),
+    epochs=lambda run: within(4, min(8, 32 / run.samples**0.17) * (1 if run.start_size < 1 else 0.6), 8),
     start_size=lambda run: 1.0 if run.lora or run.ewc or familiar(run) else 0.6,
     batch_size=lambda run: power_of_two(8, run.samples**0.5 / 3, 512),
     optimizer="adamw",
-    # It grows with the default batch size. LoRA's adapters start at zero, and have far to go.
-    lr=lambda run: (
-        (1e-3 if run.lora else 7e-5 if run.ewc or familiar(run) else 1.3e-4)
-        * (power_of_two(8, run.samples**0.5 / 3, 512) / 8) ** 0.5
-    ),
+    lr=tuning_rate,
     layer_decay=lambda run: 0.85 if run.ewc or familiar(run) else 0.9,
     start_probe=lambda run: bool(run.lora or run.ewc or familiar(run)),  # other data learns better from zero
-    head_rate=2.0,
+    head_rate=lambda run: 1.0 if run.lora else 2.0 / min(run.survey.weight_scale / 0.055, 1),
     weight_decay=0.05,
     warmup=0.15,
     schedule="linear",
@@ -43,7 +47,7 @@ FINETUNE = Defaults(
     transpose=lambda run: run.flip and run.vertical_flip and run.survey.allows("transpose"),
     plain_share=lambda run: 0.1 if run.transpose else 0.25,
     hold_out=0.12,
-    learn_held_out=True,
+    learn_held_out=lambda run: not run.probe,
     evaluations=lambda run: within(1, run.samples * run.epochs / 5000, 15),
 )
 SAMPLE = Defaults(

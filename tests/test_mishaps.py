@@ -61,7 +61,7 @@ def test_outputs_that_are_not_numbers_are_an_error(colours):
 
 @pytest.mark.parametrize(("memory", "message"), [(100_000, "the weights take"), (1_000_000, "and their optimizer")])
 def test_a_model_that_cannot_fit_is_refused(memory, message, cli, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=memory))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=memory, available=memory))
     flags = "--data", colours, "--model", "vit_micro", "--out", tmp_path, "--device", "cpu"
     refused(cli("train", "vit_imagenet", *flags), message)
 

@@ -31,7 +31,7 @@ def test_a_run_among_the_users_files_leaves_them_all(cli, colours, tmp_path):
         assert (done.status, "classes-2.csv" in done.err) == (0, True)
     assert contents(tmp_path).items() >= before.items()
     assert not left.exists()
-    assert sorted(path.name for path in tmp_path.glob("c*")) == [
+    assert sorted(path.name for path in tmp_path.glob("c[lou]*")) == [
         *("classes-2.csv", "classes.csv", "confusion-2.png", "confusion.png", "curves-2.png", "curves.png")
     ]
 

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import vmt
-from tests.helpers import COLOURS, noise, photos, write_classes, write_picture
+from tests.helpers import COLOURS, noise, photos, tiny_clip, write_classes, write_picture
 from vmt.base.card import ImageInput
 from vmt.data.boxed import Boxed
 from vmt.data.formats.recognise import read_split
@@ -73,8 +73,9 @@ def test_a_held_out_list_is_read_from_anywhere_and_after_a_move(tmp_path, monkey
     os.rename("here", "there")
     assert vmt.evaluate("there/run/last", "there/run/held-out.csv")["count"] == 4
     os.remove("there/" + rows_of(tmp_path / "there/run/held-out.csv")[0]["input"][1:])
-    with pytest.raises(vmt.VmtError, match="no longer has the held-out"):
-        vmt.evaluate(None, "there/run/held-out.csv")
+    assert vmt.evaluate(None, "there/run/held-out.csv")["count"] == 3
+    with pytest.raises(vmt.VmtError, match="own reports"):
+        vmt.evaluate(None, "there/run/held-out.csv", report="there/run")
 
 
 def test_csv_has_a_row_for_each_input_and_no_formula(colour_run, tmp_path, monkeypatch, cli):
@@ -113,7 +114,7 @@ def test_sorting_moves_nothing_overwrites_nothing_and_stays_in_its_folder(colour
 
 
 def test_results_become_a_table_and_pictures(colour_run, tmp_path, monkeypatch):
-    path = write_picture(tmp_path / "<script>.png", 0, COLOURS["red"])
+    path = write_picture(tmp_path / os.fsdecode(b"<script>\xe9.png"), 0, COLOURS["red"])
     results = vmt.Classifier(colour_run / "best")([path, noise(1, COLOURS["blue"]), b"no"], top=2)
     table, page = results.to_pandas(), results._repr_html_()
     assert table["label"].tolist()[:2] == ["red", "blue"]
@@ -139,6 +140,7 @@ def test_an_embedder_is_cross_validated_and_embeds_each_file_once(colour_run, tm
     for inputs in (paths, np.array(list(map(str, paths))), pandas.Series(paths), pandas.DataFrame({"path": paths})):
         assert cross_val_score(pipeline, inputs, labels, cv=3, error_score="raise").min() == 1
     assert len(counted) == 18
+    assert clone(pipeline)[:2].set_output(transform="pandas").fit_transform(paths).shape == (18, 64)
     search = GridSearchCV(pipeline, {"embedder__mode": ["exact", "balanced"]}, cv=2).fit(paths, labels)
     assert pickle.loads(pickle.dumps(search.best_estimator_)).predict(paths[:1]) == ["blue"]
     assert embedder.mode == "balanced"
@@ -159,7 +161,7 @@ def test_an_audit_finds_wrong_labels_and_copies(colour_run, mislabelled, tmp_pat
     }
     assert [row["path"].split("/")[-1] for row in rows_of(out / "copies.csv")] == ["3.png", "again.jpg"]
     assert (out / "suspects.png").exists()
-    assert "would become a class" in cli("audit", ".", "--out", "report").err
+    assert "is inside" in cli("audit", ".", "--out", "report").err
 
 
 def clusters(count, classes):
@@ -217,3 +219,21 @@ def test_an_audit_of_real_pictures_has_nine_in_ten_wrong_labels_among_its_first(
     pandas.DataFrame({"path": paths, "label": labels}).to_csv(tmp_path / "labels.csv", index=False)
     done = cli("audit", tmp_path / "labels.csv", "--out", tmp_path / "out", "--json", "--top", 70)
     assert len({json.loads(line)["path"] for line in done.out.splitlines()} & set(map(str, wrong))) >= 45
+
+
+def test_a_zero_shot_model_with_low_sigmoids_sorts_by_its_best_label(colours, tmp_path, cli):
+    vmt.save(tiny_clip(scoring="sigmoid"), tmp_path / "clip")
+    flags = "--labels", "red", "blue", "--model", tmp_path / "clip", "--save", tmp_path / "saved"
+    cli("zero-shot", colours / "red", *flags, "--sort-into", tmp_path / "a")
+    done = cli("classify", colours / "red", "--model", tmp_path / "saved", "--sort-into", tmp_path / "b", "--json")
+    assert max(line["labels"][0]["score"] for line in done.lines) < 0.5
+    for name in "ab":
+        assert len(list((tmp_path / name).glob("[rb]*/*"))) == len(list((tmp_path / name).glob("*/*"))) == 20
+
+
+def test_a_run_inside_its_data_never_becomes_a_class(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(write_classes(tmp_path, red=6, blue=6))
+    write_picture(tmp_path / "red/curves.png", 9)
+    for _ in range(2):
+        done = cli("train", "vit_imagenet", "--data", ".", "--model", "vit_micro", "--epochs", 1)
+        assert (done.status, "2 classes; 11 pictures to train on" in done.err) == (0, True)

@@ -197,10 +197,9 @@ def test_the_temperature_of_miscalibrated_logits_is_found(multi_label, temperatu
     assert errors[1] < 0.03 < errors[0]
 
 
-def test_a_few_right_answers_do_not_ask_for_certainty():
+def test_a_few_right_answers_bring_neither_certainty_nor_doubt():
     labels = torch.arange(10)[:, None] % 2
-    logits = 5 * multi_hot(labels, 2)
-    assert 0.88 < (logits / fit_temperature(logits, labels, False)).softmax(1).max() < 0.95
+    assert 0.5 < fit_temperature(2 * multi_hot(labels, 2), labels, False) < 1
 
 
 def test_a_threshold_holds_on_new_data():

@@ -16,7 +16,7 @@ from vmt.train.recipe import Defaults, Recipe
 from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper
 
-RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.py"))
+RECIPES = sorted(it for it in (Path(__file__).parents[2] / "recipes").glob("*.py") if "Defaults(" in it.read_text())
 
 
 class Started(Exception):
@@ -83,7 +83,7 @@ def test_a_flag_counts_even_where_it_equals_another_sets_value():
     [
         ("rate=1", "unknown setting.*'rate'"),
         ("seed=1", "give it as a flag"),
-        ("schedule='linear'", "--schedule must be cosine or inverse_sqrt, not linear"),
+        ("parallel='zero'", "--parallel must be ddp or fsdp, not zero"),
         ("accumulate=1.5", "--accumulate must be a whole number"),
         ("checkpointing='no'", "--checkpointing must be True or False"),
     ],

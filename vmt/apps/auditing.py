@@ -11,8 +11,8 @@ from torch import Tensor
 from vmt.apps.checking import standardized, tiny_thumbnail
 from vmt.apps.embedder import Embedder
 from vmt.apps.runner import Runner
-from vmt.base.console import track
-from vmt.base.errors import require
+from vmt.base.console import log, track
+from vmt.base.errors import require, some
 from vmt.base.outputs import report_name, write_csv
 from vmt.base.plots import contact_sheet, is_figure, short
 from vmt.base.threads import core_count, ordered_map
@@ -25,7 +25,7 @@ DEFAULT_MODEL = "facebook/dinov2-small"
 LIKELY = 0.5
 _STRANGE = 3.0
 _NEAR_COSINE, _NEAR_LIKENESS, _MOST_COMPARED = 0.9, 0.9, 2000
-_MOST_DRAWN = 48
+_LEAST_JUDGED, _MOST_DRAWN = 3, 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +69,13 @@ def audit(data: Labelled, runner: Runner) -> Audit:
     require(read.sum() >= 10, f"an audit needs ten or more pictures that can be read, and there are {int(read.sum())}")
     data, vectors = data.take(read.nonzero()[:, 0].numpy()), vectors[read]
     doubts, questioned = label_doubts(vectors, torch.from_numpy(data.labels), len(data.classes))
+
+    if few := np.flatnonzero((data.counts() > 0) & (data.counts() < _LEAST_JUDGED)).tolist():
+        log.warning(
+            f"these classes have too few pictures to judge their labels: {some(data.classes[it] for it in few)}"
+        )
+        rows = torch.from_numpy(np.isin(data.labels, few).any(1))
+        doubts[rows], questioned[rows] = 0, torch.from_numpy(data.labels[:, 0]).long()[rows]
 
     def suspect(row: int, scores: Tensor = doubts) -> Suspect:
         given = set(data.labels[row].tolist()) - {-1}
@@ -118,15 +125,15 @@ def _groups(numbers: np.ndarray) -> list[np.ndarray]:
 
 def write_audit(found: Audit, out: Path) -> None:
     def sheet(name: str, captioned: list[tuple[Suspect, str]], title: str) -> None:
-        panels = [(thumbnail(it.path), f"{text}\n{short(Path(it.path).name, 28)}") for it, text in captioned]
+        panels = [(thumbnail(it.path), f"{text}\n{short(Path(it.path).name, 24)}") for it, text in captioned]
         contact_sheet(report_name(out / name, is_figure), panels, title, columns=8)
 
     rows = ((it.path, it.label, it.suggested, round(it.score, 4)) for it in found.suspects)
     write_csv(out / "suspects.csv", ("path", "label", "suggested", "score"), rows)
     likely = sum(each.score >= LIKELY for each in found.suspects)
-    first = found.suspects[: min(max(likely, 8), _MOST_DRAWN)]
+    first = found.suspects[: min(likely, _MOST_DRAWN)]
     captioned = [
-        (it, f"labelled {short(it.label, 18)}\nlooks {short(it.suggested, 18)} ({it.score:.0%})") for it in first
+        (it, f"labelled {short(it.label, 18)}\n{it.score:.0%} wrong; {short(it.suggested, 14)}?") for it in first
     ]
     sheet("suspects.png", captioned, f"Likely wrong labels: {likely:,} of {len(found.suspects):,}")
 

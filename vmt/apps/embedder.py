@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +29,8 @@ class Embedder:
 
     It is also a scikit-learn transformer, of pictures or, if the model reads nothing else, of texts.
     """
+
+    _output = "default"
 
     def __init__(
         self, model: PathLike | Model | Runner = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
@@ -70,11 +73,18 @@ class Embedder:
         ids = self.runner.model.processor.encode(texts)
         return self.runner.over_texts(self.runner.for_texts.encode_text, ids)
 
-    def transform(self, inputs: Any) -> np.ndarray:
+    def transform(self, inputs: Any) -> Any:
         """Give an array of (inputs, width), for a list, an array, a Series or a table's single column.
 
         It remembers the vectors of up to 100,000 unchanged files, so cross-validation embeds each only once.
         """
+        vectors = self._vectors(inputs)
+        if self._output != "pandas":
+            return vectors
+        index = inputs.index if hasattr(inputs, "iloc") else None
+        return import_module("pandas").DataFrame(vectors, index, self.get_feature_names_out())
+
+    def _vectors(self, inputs: Any) -> np.ndarray:
         if getattr(inputs, "ndim", 0) == 2 and (table := np.asarray(inputs)).dtype.kind in "OU":
             require(table.shape[1] == 1, f"an embedder takes one column, of paths or texts, not {table.shape[1]}")
             inputs = table[:, 0]
@@ -92,11 +102,21 @@ class Embedder:
         rows = [vectors[row] if row in vectors else self._known[str(key)] for row, key in enumerate(keys)]
         return np.array(rows, np.float32).reshape(-1, self.width)
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        require(
+            transform in (None, "default", "pandas"), f"an embedder gives arrays or pandas' tables, not {transform}"
+        )
+        self._output = transform or self._output
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array([f"embedding{column}" for column in range(self.width)], object)
+
     def fit(self, inputs: Any = None, targets: Any = None) -> Self:
         """There is nothing to learn, so no fold's data can leak into another's."""
         return self
 
-    def fit_transform(self, inputs: Any, targets: Any = None) -> np.ndarray:
+    def fit_transform(self, inputs: Any, targets: Any = None) -> Any:
         return self.transform(inputs)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from vmt.apps.prompts import Labels, read_labels, read_templates
 from vmt.apps.runner import Runner
 from vmt.apps.zero_shot import two_tower_model, zero_shot_model
 from vmt.base.console import log, track
-from vmt.base.errors import UnreadableFile, require
+from vmt.base.errors import UnreadableFile, choose, require
 from vmt.base.files import PathLike
 from vmt.base.outputs import check_writable, write_report
 from vmt.data.boxed import Boxed
@@ -103,10 +103,9 @@ def evaluate_classes(classifier: Classifier, data: Labelled, report: Path | None
     if every is not None and several:
         scores["mAP"] = mean_average_precision(every[read], labels[read])
     if every is not None and report:
-        # A sigmoid model, such as SigLIP, answers a question with one right label by its best one.
-        judged = replace(card, multi_label=data.multi_label)
-        scores["calibration_error"] = calibration_error(*answers(every[read], labels[read], judged.multi_label))
-        write_class_report(report, judged, every[read], labels[read], data.inputs.take(read.nonzero()[:, 0].numpy()))
+        logits, labels, names = every[read], labels[read], data.inputs.take(read.nonzero()[:, 0].numpy())
+        scores["calibration_error"] = calibration_error(*answers(logits, labels, card.multi_label, not several))
+        write_class_report(report, card, logits, labels, names, one_answer=not several)
     return Evaluation(scores, int((~read).sum()))
 
 
@@ -212,6 +211,8 @@ def evaluate(
 
     `data` is labelled data, or a run's `held-out.csv`. Unreadable pictures are logged, and left out of `count`.
     """
+    for name in hints:
+        choose("keyword", name, dict.fromkeys(("report", "labels", "templates", "captions", *vars(Hints()))))
     folder = None if report is None else Path(report).expanduser()
     request = Request(Path(data).expanduser(), Hints.of(**hints), labels, templates, captions, folder)
     return score(request, model, mode, device).scores
@@ -223,6 +224,10 @@ def score(request: Request, model: PathLike | Model | None, mode: Mode, device: 
     require(not (request.prompted and request.captions), "--labels and --templates are for zero-shot classification")
     if request.report:
         check_writable(request.report)
+        is_run = (request.report / "run.json").exists()
+        require(
+            not is_run, f"{request.report} has its run's own reports; choose a folder such as {request.report / 'test'}"
+        )
     if held_out := HeldOut.listed_in(request.data):
         model = held_out.fair_model(model)
         request = replace(request, data=held_out.data, hints=held_out.hints, held_out=held_out)

@@ -53,8 +53,10 @@ class HeldOut:
                 found.setdefault(key, []).append(index)
         rows = {name: found.get(name) or found.get(self._path(name), []) for name in self.listed}
         gone = [name for name, indices in rows.items() if not indices]
-        require(rows and not gone, f"{self.data} no longer has the held-out {some(gone, 3) or 'samples'}")
-        return data.take(np.unique(np.concatenate(list(rows.values()))))
+        require(len(gone) < len(rows), f"{self.data} no longer has any of the held-out samples")
+        if gone:
+            log.warning(f"left out, as {self.data} no longer has them: {some(gone, 3)}")
+        return data.take(np.unique([index for indices in rows.values() for index in indices]))
 
     @staticmethod
     def _as_written(name: str) -> str:
@@ -67,6 +69,7 @@ class HeldOut:
     def fair_model(self, model: PathLike | Model | None) -> PathLike | Model:
         """The model to score. For weights that went on to learn these samples, that is their state before they did."""
         scored, asked = self.run / SCORED, model or self.run / "best"
+        require(model or (self.run / "best").exists(), f"{self.run} has no best/ yet; its command resumes it")
         source = asked.source if isinstance(asked, Model) else asked
         learned = [(self.run / name).resolve() for name in ("best", "last")]
         if scored.exists() and source and Path(source).expanduser().resolve() in learned:

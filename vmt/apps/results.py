@@ -53,7 +53,12 @@ class Results(list[R]):
             import pandas
         except ImportError:
             raise VmtError("to_pandas needs `pip install pandas`") from None
-        return pandas.DataFrame([row for result in self for row in result.rows()])
+
+        def valid(cell: object) -> object:  # a file's name need not be text
+            return cell.encode(errors="backslashreplace").decode() if isinstance(cell, str) else cell
+
+        rows = (row for result in self for row in result.rows())
+        return pandas.DataFrame([{name: valid(cell) for name, cell in row.items()} for row in rows])
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):

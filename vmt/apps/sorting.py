@@ -10,15 +10,21 @@ from pathlib import Path
 
 from vmt.apps.classifier import NONE, UNSURE, Result
 from vmt.base.card import Card
+from vmt.base.console import log
 from vmt.base.outputs import check_writable, free_name, replacing
 
 
 class Sorter:
-    """Gives each file a hard link in its label's folder or, with `copy` or across disks, a copy."""
+    """Gives each file a hard link in its label's folder or, with `copy` or across disks, a copy.
 
-    def __init__(self, folder: Path, card: Card, copy: bool = False) -> None:
+    With `several`, a file goes under each of its labels, and not only under the best.
+    """
+
+    def __init__(self, folder: Path, card: Card, several: bool, copy: bool = False) -> None:
         check_writable(folder)
-        self.folder, self.multi_label, self.copy = folder, card.multi_label, copy
+        if folder.is_dir() and any(folder.iterdir()):
+            log.warning(f"{folder} is not empty; what is there stays, also where the answers have changed")
+        self.folder, self.several, self.copy = folder, several, copy
         self.counts: Counter[str] = Counter()
         self._names, taken = {NONE: NONE}, {UNSURE, NONE}
         for label_id, label in zip(card.label_ids, card.labels, strict=True):
@@ -30,14 +36,15 @@ class Sorter:
             self._names[label_id] = name
 
     def add(self, result: Result) -> None:
-        labels = result.labels if self.multi_label else result.labels[:1]
+        labels = result.labels if self.several else result.labels[:1]
         for name in [self._names[each.id] for each in labels] or [UNSURE]:
             self._place(Path(result.path), self.folder / name)
             self.counts[name] += 1
 
     def _place(self, source: Path, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        target = free_name(folder / source.name, lambda old: old.samefile(source) or filecmp.cmp(old, source, False))
+        name = os.fsdecode(os.fsencode(source.stem)[:230]) + source.suffix  # with room for a number
+        target = free_name(folder / name, lambda old: old.samefile(source) or filecmp.cmp(old, source, False))
         if target.exists():  # from an earlier run
             return
         if not self.copy:

@@ -1,17 +1,19 @@
 """Running a recipe from Python."""
 
 import io
+import os
 import sys
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from importlib import import_module
+from numbers import Number
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import vmt
 from vmt.base.console import progress_shown
-from vmt.base.errors import VmtError, choose
+from vmt.base.errors import VmtError, choose, require
 from vmt.base.files import PathLike
 
 
@@ -58,6 +60,8 @@ def finetune(data: PathLike, **flags: Any) -> TrainedRun:
     arguments = []
     for name, value in ({"data": Path(data).expanduser()} | given).items():
         choose("setting", name, known)
+        plain = isinstance(value, str | os.PathLike | Number | list | tuple)
+        require(plain, f"{name} takes a number, a name or a path, not a {type(value).__name__}; see `vmt.save`")
         arguments += _as_typed(name.replace("_", "-"), value)
     try:
         with redirect_stderr(said := io.StringIO()):

@@ -1,6 +1,5 @@
 """Batches whose content depends only on the seed and the step, so that a run can resume anywhere."""
 
-import math
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -110,7 +109,7 @@ class Data:
 
     def join_step(self, steps: int) -> int:
         """The last step whose weights have not learned from the validation samples."""
-        return math.ceil(steps * _JOIN_AT) if self.joined else steps
+        return max(int(steps * _JOIN_AT), 1) if self.joined else steps
 
     def picture_facts(self) -> dict[str, str]:
         """What identifies the content of the pictures, where `facts` has only their names."""

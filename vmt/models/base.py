@@ -90,6 +90,8 @@ class Model(nn.Module):
     """Of a model that can classify."""
     tokenizer: Tokenizer | None = None
     overflows_fp16 = False
+    labels_from_text = False
+    """Whether its head was made from prompts, so that a half means nothing for its sigmoid scores."""
     packs_texts: bool = False
     """Whether `encode_text` skips padding and reads shared prefixes once, so that texts need no sorting by length."""
     source: str | Path | None = None

@@ -145,6 +145,8 @@ class CLIP(Model):
 class Matcher(ImageModel):
     """A linear head on an image tower's unit embedding: a zero-shot classifier without its text tower."""
 
+    labels_from_text = True
+
     def __init__(self, config: MatcherConfig, image_side: tuple[ImageModel, nn.Module] | None = None) -> None:
         super().__init__(config, classes=config.num_classes)
         self.embedding_width = config.embedding_width

@@ -168,6 +168,8 @@ def _claim(folder: Path, settings: Settings, data: Data) -> None:
                 _record(folder, ours | theirs)
             return
         differ = [f"{name} was {theirs[name]}, is {ours[name]}" for name in changed]
+        if all(name.endswith((" pictures", " data")) for name in changed):
+            differ = ["its training data or validation data has other samples or labels now"]
         if all(name.endswith(" pictures") for name in changed):
             differ = [f"its {' and '.join(changed)} have changed under the same names"]
         require(not _has_begun(folder), f"{folder} holds another run ({some(differ, 12)}); choose another --out")

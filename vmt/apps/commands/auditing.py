@@ -32,7 +32,7 @@ def audit(
 
     source = data.resolve()
     out = out or (source.parent if Path.cwd().is_relative_to(source) else Path()) / f"{source.stem}-audit"
-    require(not out.resolve().is_relative_to(source), f"{out} is inside {data}, where its sheets would become a class")
+    require(not out.resolve().is_relative_to(source), f"{out} is inside {data}, where its tables would pass for labels")
     check_writable(out)
     pictures = auditing.together(find_splits(data, Labelled, hints))
     found = auditing.audit(pictures, Runner(flags.model or auditing.DEFAULT_MODEL, flags.mode, flags.device))

@@ -69,7 +69,9 @@ def classify(
         require(not answers.sort_into, "--sort-into sorts files, and this model reads text")
         results = classifier.stream(inputs, answers.top, answers.min_score or 0)
         return _deliver(classifier, results, answers, flags.json, key="input")
-    return _label_files(classifier, listed_paths(inputs), answers, flags.json)
+    card = classifier.card
+    several = card.multi_label and (card.threshold is not None or not classifier.runner.model.labels_from_text)
+    return _label_files(classifier, listed_paths(inputs), answers, flags.json, several)
 
 
 def zero_shot(
@@ -127,10 +129,10 @@ def zero_shot(
     if save:
         classifier.save(save)
         log.info(f"saved the classifier in {save}")
-    return _label_files(classifier, paths, answers, flags.json) if paths else 0
+    return _label_files(classifier, paths, answers, flags.json, multi_label) if paths else 0
 
 
-def _label_files(classifier: "Classifier", paths: list[str], answers: AnswerFlags, json: bool) -> int:
+def _label_files(classifier: "Classifier", paths: list[str], answers: AnswerFlags, json: bool, several: bool) -> int:
     files: Iterable[str] = paths if classifier.card.other_inputs else pictures_in(paths)
     least = answers.min_score or 0
     if answers.sort_into:
@@ -139,16 +141,20 @@ def _label_files(classifier: "Classifier", paths: list[str], answers: AnswerFlag
         require(folder not in sources, f"--sort-into needs a folder of its own, such as {answers.sort_into / 'sorted'}")
         if not sources.isdisjoint(folder.parents):  # or its links would be sorted again
             files = (path for path in files if folder not in Path(path).resolve().parents)
-        if classifier.card.multi_label and classifier.card.threshold is None and answers.min_score is None:
+        if several and classifier.card.threshold is None and answers.min_score is None:
             least = 0.5
     results = with_progress(classifier.stream(files, answers.top, least), paths, "classifying", not answers.table)
-    return _deliver(classifier, _sorting(classifier, results, answers) if answers.sort_into else results, answers, json)
+    return _deliver(
+        classifier, _sorting(classifier, results, answers, several) if answers.sort_into else results, answers, json
+    )
 
 
-def _sorting(classifier: "Classifier", results: Iterable["Result"], answers: AnswerFlags) -> Iterator["Result"]:
+def _sorting(
+    classifier: "Classifier", results: Iterable["Result"], answers: AnswerFlags, several: bool
+) -> Iterator["Result"]:
     from vmt.apps.sorting import Sorter
 
-    sorter = Sorter(answers.sort_into or Path(), classifier.card, answers.copy)
+    sorter = Sorter(answers.sort_into or Path(), classifier.card, several, answers.copy)
     for result in results:
         if not result.error:
             sorter.add(result)
@@ -189,7 +195,9 @@ def _as_csv(results: Iterable["Result"], top: int, table: Path | None, key: str)
         return [result.path, *(round(each, 6) if isinstance(each, float) else each for each in values)]
 
     if table:
-        write_csv(table, [key, *columns], map(cells, results))
+        rows = list(map(cells, results))
+        require(len(failed) < len(rows), f"no input could be read, so {table} is not written")
+        write_csv(table, [key, *columns], rows)
     else:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow([key, *columns])

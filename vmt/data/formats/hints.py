@@ -34,8 +34,6 @@ class Hints:
     @classmethod
     def of(cls, **values: Any) -> Self:
         """From keywords or from JSON, where a list or a string may stand for a tuple or a path."""
-        for name in values:
-            choose("option", name, cls.__dataclass_fields__)
         columns, root = values.get("columns", ()), values.get("root")
         typed: dict[str, Any] = {
             "columns": (columns,) if isinstance(columns, str) else tuple(columns),

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -11,6 +12,8 @@ from pathlib import Path
 from vmt.base.console import log
 from vmt.base.errors import some
 from vmt.base.files import PathLike
+from vmt.base.outputs import is_replaceable
+from vmt.base.plots import is_figure
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
@@ -21,12 +24,18 @@ _UNREAD_SUFFIXES = (
     *(".jxl", ".dcm", ".dicom", ".nii", ".nii.gz", ".svs", ".exr", ".psd", ".tga"),
 )
 _LITTER = {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "__pycache__"}
+_REPORT = re.compile(r"(curves|confusion|mistakes|calibration|boxes|suspects|outliers|copies)(-\d+)?\.png")
 _DANGLING = "a link to something that is not there"
 
 
 def is_litter(name: str) -> bool:
     """What systems and tools leave in folders: never a picture, and never a class."""
     return name.startswith((".", "~$")) or name in _LITTER
+
+
+def _is_report(path: str, name: str) -> bool:
+    """A figure of vmt's own. A run's folder may lie inside its data, and must not become a class."""
+    return bool(_REPORT.fullmatch(name)) and os.path.isfile(path) and is_replaceable(Path(path), is_figure)
 
 
 def is_picture_name(name: str) -> bool:
@@ -79,7 +88,8 @@ def walk(folder: PathLike, on_error: Callable[[OSError], None] = _warn) -> Itera
 def holds(folder: PathLike, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
     """Whether there is such a file at any depth. A large folder's first entries mostly tell."""
     with suppress(OSError), os.scandir(folder) as entries:
-        if any(each.name.lower().endswith(suffixes) and not is_litter(each.name) for each in entries):
+        named = (each for each in entries if each.name.lower().endswith(suffixes) and not is_litter(each.name))
+        if any(not _is_report(each.path, each.name) for each in named):
             return True
     return any(path.lower().endswith(suffixes) for path in files_below(folder, lambda _: None))
 
@@ -108,7 +118,7 @@ def files_below(
             on_error(OSError(errno.ENOENT, _DANGLING, start + name))
         if is_folder:
             yield from files_below(start + name, on_error, (*_above, real))
-        else:
+        elif not _is_report(start + name, name):
             yield start + name
 
 

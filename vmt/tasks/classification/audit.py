@@ -50,7 +50,8 @@ def strangeness(vectors: Tensor) -> Tensor:
     step = len(vectors) // _MOST_COMPARED + 1
     others, count = vectors[::step], min(_NEIGHBOURS + 1, len(vectors[::step]))
     nearest = torch.cat([(block @ others.T).topk(count).values for block in vectors.split(_BLOCK)])
-    distances = (2 - 2 * nearest[:, 1:].mean(1)).clamp(min=0).sqrt()  # the first is, as a rule, the picture itself
+    # The first is, as a rule, the picture itself. The logarithm spreads out the cosines that crowd near zero.
+    distances = -nearest[:, 1:].mean(1).clamp(min=0.01).log()
     # From the upper half alone, as copies crowd the lower.
     middle, upper = distances.quantile(torch.tensor([0.5, 0.84]))
     return F.relu(distances - middle) / (upper - middle).clamp(min=1e-3)

@@ -1,6 +1,7 @@
 """Making scores mean what they say, and finding the scores above which answers can be trusted."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from vmt.tasks.classification.metrics import multi_hot
 
 PRECISIONS = (0.95, 0.99)
 _MOST_LOGITS = 2_000_000
+_PRIOR_SPREAD = 0.5
 _BINS = 10
 
 
@@ -25,28 +27,32 @@ class Threshold(NamedTuple):
 def fit_temperature(logits: Tensor, labels: Tensor, multi_label: bool) -> float:
     """What to divide the logits by, so that the labels are likeliest (Guo et al. 2017). It changes no answer.
 
-    Targets are smoothed as by Platt (1999), or a few pictures that are all right would ask for certainty.
+    A prior holds it near 1, or a few pictures that are all right would ask for certainty.
     """
     every = 1 + logits.numel() // _MOST_LOGITS
     logits, targets = logits[::every].nan_to_num(), multi_hot(labels[::every], logits.shape[1])
-    if multi_label:
-        targets = targets.lerp(torch.tensor(0.5), 2 / (targets.numel() + 2))
-    else:  # the doubt goes to the nearest rival, as real mistakes do
-        rivals = logits.masked_fill(targets.bool(), -torch.inf).argmax(1, keepdim=True)
-        targets = targets.lerp(multi_hot(rivals, logits.shape[1]), 1 / (len(logits) + 2))
-    criterion = F.binary_cross_entropy_with_logits if multi_label else F.cross_entropy
-    temperatures = sorted((2 ** (step / 8) for step in range(-48, 25)), key=lambda each: max(each, 1 / each))
+    criterion: Any = F.binary_cross_entropy_with_logits if multi_label else F.cross_entropy
+
+    def surprise(temperature: float) -> float:
+        prior = (math.log(temperature) / _PRIOR_SPREAD) ** 2 / 2
+        return criterion(logits / temperature, targets, reduction="sum").item() + prior
+
     with torch.autocast("cpu", enabled=False):
-        return min(temperatures, key=lambda each: criterion(logits / each, targets).item())
+        return min((2 ** (step / 8) for step in range(-40, 25)), key=surprise)
 
 
-def answers(logits: Tensor, labels: Tensor, multi_label: bool) -> tuple[Tensor, Tensor]:
-    """Each answer's score, and whether it is right: a sample's best label or, with several, all that reach a half."""
-    truth = multi_hot(labels, logits.shape[1]).bool()
-    if multi_label:
-        return logits[logits > 0].sigmoid(), truth[logits > 0]
-    scores, best = logits.softmax(1).max(1)
-    return scores, truth.gather(1, best[:, None])[:, 0]
+def scores_and_answers(logits: Tensor, multi_label: bool, one_answer: bool = False) -> tuple[Tensor, Tensor]:
+    """The scores that a classifier gives, and a mask of its answers: the best label, or all that reach a half."""
+    scores = logits.sigmoid() if multi_label else logits.softmax(1)
+    if multi_label and not one_answer:
+        return scores, logits > 0
+    return scores, multi_hot(logits.argmax(1, keepdim=True), logits.shape[1]).bool()
+
+
+def answers(logits: Tensor, labels: Tensor, multi_label: bool, one_answer: bool = False) -> tuple[Tensor, Tensor]:
+    """Each answer's score, and whether it is right."""
+    scores, said = scores_and_answers(logits, multi_label, one_answer)
+    return scores[said], multi_hot(labels, logits.shape[1]).bool()[said]
 
 
 def reliability(scores: Tensor, right: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,22 +8,33 @@ from torch import Tensor
 
 from vmt.base.card import Card
 from vmt.base.console import log
-from vmt.base.outputs import report_name, write_csv
+from vmt.base.outputs import is_replaceable, report_name, write_csv
 from vmt.base.plots import contact_sheet, figure, is_figure, short
 from vmt.data.inputs.images import Images
 from vmt.data.strings import Strings
-from vmt.tasks.classification.calibration import PRECISIONS, Threshold, advice, answers, reliability, threshold_for
+from vmt.tasks.classification.calibration import (
+    PRECISIONS,
+    Threshold,
+    advice,
+    answers,
+    reliability,
+    scores_and_answers,
+    threshold_for,
+)
 from vmt.tasks.classification.metrics import multi_hot
 
 _MOST_CLASSES, _MOST_MISTAKES = 30, 24
 
 
-def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, inputs: Strings) -> None:
-    """`logits` is (samples, classes); `labels` is (samples, most labels), padded with -1."""
-    classes = len(card.labels)
-    truth = multi_hot(labels, classes).bool()
-    scores = logits.sigmoid() if card.multi_label else logits.softmax(1)
-    said = scores > 0.5 if card.multi_label else multi_hot(scores.argmax(1, keepdim=True), classes).bool()
+def write_class_report(
+    out: Path, card: Card, logits: Tensor, labels: Tensor, inputs: Strings, one_answer: bool = False
+) -> None:
+    """`logits` is (samples, classes); `labels` is (samples, most labels), padded with -1.
+
+    With `one_answer`, even a model that scores each label on its own answers with its best one.
+    """
+    truth = multi_hot(labels, len(card.labels)).bool()
+    scores, said = scores_and_answers(logits, card.multi_label, one_answer)
 
     right, present, claimed = (truth & said).sum(0), truth.sum(0), said.sum(0)
     ratios = right / claimed, right / present, 2 * right / (claimed + present)
@@ -34,19 +45,20 @@ def write_class_report(out: Path, card: Card, logits: Tensor, labels: Tensor, in
     names = [name.split(",")[0] for name in card.labels]
     _plot_confusion(report_name(out / "confusion.png", is_figure), names, truth, said)
     wrong = (truth != said).any(1).nonzero()[:, 0]
-    sureness = (scores[wrong] - truth[wrong].float()).abs().sum(1) if card.multi_label else scores[wrong].amax(1)
-    worst = wrong[sureness.argsort(descending=True)].tolist()
+    several = card.multi_label and not one_answer
+    sureness = ((scores - truth.float()).abs() if several else scores).amax(1)
+    worst = wrong[sureness[wrong].argsort(descending=True)].tolist()
 
     def listed(chosen: Tensor) -> str:
         return "; ".join(names[index] for index in chosen.nonzero()[:, 0]) or "nothing"
 
-    mistakes = [
-        (inputs[row], listed(truth[row]), listed(said[row]), round(float(scores[row].max()), 4)) for row in worst
-    ]
+    mistakes = [(inputs[row], listed(truth[row]), listed(said[row]), round(float(sureness[row]), 4)) for row in worst]
     write_csv(out / "mistakes.csv", ("input", "is", "said", "score"), mistakes)
     if card.image:
         _plot_mistakes(report_name(out / "mistakes.png", is_figure), mistakes, len(truth), Images(card.image))
-    _report_calibration(out, *answers(logits, labels, card.multi_label))
+    elif is_replaceable(out / "mistakes.png", is_figure):  # of another model
+        (out / "mistakes.png").unlink(missing_ok=True)
+    _report_calibration(out, *answers(logits, labels, card.multi_label, one_answer))
 
 
 def _report_calibration(out: Path, scores: Tensor, right: Tensor) -> None:
@@ -100,7 +112,7 @@ def _plot_confusion(path: Path, names: list[str], truth: Tensor, said: Tensor) -
 
 def _plot_mistakes(out: Path, mistakes: list[tuple[str, str, str, float]], count: int, kind: Images) -> None:
     panels = [
-        (kind.seen(path), f"is {short(truth, 20)}\nsaid {short(said, 20)} ({score:.0%})\n{short(Path(path).name, 28)}")
+        (kind.seen(path), f"is {short(truth, 20)}\nsaid {short(said, 20)} ({score:.0%})\n{short(Path(path).name, 24)}")
         for path, truth, said, score in mistakes[:_MOST_MISTAKES]
     ]
     order = "; the surest first, as the model saw them" * bool(panels)

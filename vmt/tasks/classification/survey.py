@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from vmt.base.errors import UnreadableFile, VmtError
 from vmt.base.hardware import pick_device
@@ -49,6 +49,13 @@ class Survey:
                 image = read_image(path, at_least=1)
                 sides.append(math.prod(image.info.get("whole_size", image.size)) ** 0.5)
         return float(np.median(sides or [0]))
+
+    @cached_property
+    def weight_scale(self) -> float:
+        """The usual size of a weight in the starting model's linear layers. AdamW's steps do not adapt to it."""
+        layers = (each for each in self._tower.modules() if isinstance(each, nn.Linear))
+        sizes = [float(each.weight.detach().flatten()[::97].square().mean().sqrt()) for each in layers]
+        return round(float(np.median(sizes or [1])), 3)
 
     @cached_property
     def probe_accuracy(self) -> float:
@@ -116,8 +123,12 @@ class Survey:
         return torch.from_numpy(some.labels)[indices], found
 
     @cached_property
+    def _tower(self) -> ImageModel:
+        return image_tower(load(self.settings.init or ""))
+
+    @cached_property
     def _model(self) -> ImageModel:
-        return for_inference(image_tower(load(self.settings.init or "")), "balanced", pick_device(self.settings.device))
+        return for_inference(self._tower, "balanced", pick_device(self.settings.device))
 
     @cached_property
     def _sample(self) -> Labelled:
