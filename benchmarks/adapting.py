@@ -21,7 +21,8 @@ from vmt.tasks.distillation.training import narrowed
 
 
 def tune(data: Path, init: object, out: Path, *flags: object) -> Path:
-    vit_imagenet.main(list(map(str, ("--data", data, "--init", init, "--out", out, "--start-size", 1, *flags))))
+    fair = "--hold-out", 0.2, "--no-learn-held-out"  # every model here is scored on those pictures
+    vit_imagenet.main(list(map(str, ("--data", data, "--init", init, "--out", out, "--start-size", 1, *fair, *flags))))
     return out / "best"
 
 

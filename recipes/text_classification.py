@@ -4,8 +4,7 @@ The data is a table of text and label, or a folder with train.tsv and dev.tsv.
 """
 
 from vmt.base.console import run_program
-from vmt.tasks.classification.texts import read_text_splits, text_classification_task
-from vmt.tasks.text.training import TextSettings
+from vmt.tasks.classification.texts import TextClassifierSettings, read_text_splits, text_classification_task
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer
 from vmt.train.recipe import Defaults, Recipe, power_of_two, within
@@ -14,13 +13,16 @@ FINETUNE = Defaults(
     "fine-tune",
     "with --init, such as distilbert/distilbert-base-uncased",
     when=lambda run: run.init,
-    epochs=lambda run: within(2, 160 / run.samples**0.5, 12),
+    epochs=lambda run: within(2, 120 / run.samples**0.5, 12),
     batch_size=lambda run: power_of_two(16, run.samples**0.5 / 2, 256),
     optimizer="adamw",
     lr=lambda run: 1e-3 if run.lora else 5e-5,
     weight_decay=0.01,
     warmup=0.1,
-    average=0.98,
+    schedule="linear",
+    balance=False,
+    learn_held_out=True,
+    evaluations=lambda run: within(2, run.samples * run.epochs / 10_000, 15),
 )
 SCRATCH = Defaults(
     "scratch",
@@ -37,7 +39,7 @@ SCRATCH = Defaults(
     warmup=0.1,
     average=0.99,
 )
-RECIPE = Recipe(TextSettings, __doc__, FINETUNE, SCRATCH)
+RECIPE = Recipe(TextClassifierSettings, __doc__, FINETUNE, SCRATCH)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -50,6 +50,17 @@ class Splits(Generic[S]):
         return Data(train, val, batch_size, facts, self.val.inputs if self.held_out else None)
 
 
+@dataclass(frozen=True, kw_only=True)
+class LearningHeldOut:
+    learn_held_out: bool = False
+    """Once the held-out samples have scored the run, learn from them too, in its last fifth."""
+
+
+def with_held_out(splits: Splits[Labelled]) -> Labelled:
+    """All the samples. Those that were held out come twice, to catch up."""
+    return splits.train.followed_by(splits.val.take(np.arange(len(splits.val)).repeat(2)))
+
+
 def with_validation(train: S, val: S | None, seed: int) -> Splits[S]:
     """Without `val`, a tenth of the pictures is held out."""
     if val is None:

@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from vmt.base.console import log, quiet
 from vmt.base.ranges import BelowOne, NotNegative, Positive, Share
 from vmt.data.batches import Data
 from vmt.data.labelled import Labelled
 from vmt.data.samples import digits
 from vmt.data.sources.pictures import LabelledPictures
-from vmt.data.splits import HELD_OUT, Splits, find_labelled, split_labelled
+from vmt.data.splits import HELD_OUT, LearningHeldOut, Splits, find_labelled, split_labelled, with_held_out
 from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower
 from vmt.tasks.classification.objective import Classification, columns_of
@@ -27,7 +25,7 @@ DEFAULT_INIT = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifierSettings(PictureSettings):
+class ClassifierSettings(LearningHeldOut, PictureSettings):
     mixup: NotNegative[float] = 0.0
     """Mixup's alpha; 0 is off."""
     cutmix: NotNegative[float] = 0.0
@@ -44,8 +42,6 @@ class ClassifierSettings(PictureSettings):
     """The head's learning rate over --lr."""
     hold_out: Share = HELD_OUT
     """With no validation data, the share of the pictures to validate on."""
-    learn_held_out: bool = False
-    """Once the held-out pictures have scored the run, learn from them too, in its last fifth."""
 
 
 def train_classifier(recipe: Recipe[ClassifierSettings], flags: ClassifierSettings) -> tuple[Path, dict[str, float]]:
@@ -86,8 +82,8 @@ def classification_task(
 
     train = for_training(splits.train)
     data = splits.as_data(train, LabelledPictures(splits.val, model.processor), config.batch_size)
-    if splits.held_out and config.learn_held_out:  # they come twice as often, to catch up
-        data.joined = for_training(splits.train.followed_by(splits.val.take(np.arange(len(splits.val)).repeat(2))))
+    if splits.held_out and config.learn_held_out:
+        data.joined = for_training(with_held_out(splits))
     priors = train.class_shares() if config.balance else None
     objective = Classification(model, config.smoothing, config.mixup, config.cutmix, priors, columns_of(model, splits))
     objective.prefers_later = bool(config.init)
