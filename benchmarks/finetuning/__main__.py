@@ -22,12 +22,11 @@ from benchmarks.finetuning.sets import SETS, write
 from benchmarks.timing import hardware, seconds
 
 Trainer = Literal["plain", "vmt"]
-VIT, CLIP = "vit_small_patch16_224.augreg_in21k_ft_in1k", "vit_base_patch32_clip_224.openai"
+VIT = "vit_small_patch16_224.augreg_in21k_ft_in1k"
 MODELS = {
     "vit": (f"timm/{VIT}", VIT, 1e-4),
     "swin": ("microsoft/swin-tiny-patch4-window7-224",) * 2 + (1e-4,),
     "dinov2": ("facebook/dinov2-small",) * 2 + (2e-5,),
-    "clip": (f"timm/{CLIP}", CLIP, 2e-5),
 }
 """The name for vmt, that for the plain loop, and the plain loop's learning rate."""
 
@@ -74,7 +73,7 @@ def main(
     /,
     sets: tuple[str, ...] = tuple(SETS),
     seeds: tuple[int, ...] = (0, 1, 2),
-    model: Literal["vit", "swin", "dinov2", "clip"] = "vit",
+    model: Literal["vit", "swin", "dinov2"] = "vit",
     trainers: tuple[Trainer, ...] = ("plain", "vmt"),
 ) -> None:
     print(hardware())
