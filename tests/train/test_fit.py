@@ -75,7 +75,7 @@ def test_another_runs_folder_is_refused_untouched(tmp_path):
         vit_imagenet.main(flags(data, out, "--epochs 1 --lr 0.002"))
     data = data.rename(tmp_path / "moved")
     write_classes(data, red=6)
-    with pytest.raises(vmt.VmtError, match="training data was"):
+    with pytest.raises(vmt.VmtError, match="has other samples or labels"):
         vit_imagenet.main(flags(data, out, "--epochs 1 --lr 0.001"))
     assert {path: path.read_bytes() for path in out.rglob("*.*")} == before
     (data / "red/5.png").unlink()
