@@ -97,10 +97,7 @@ def audit(data: Labelled, runner: Runner) -> Audit:
 
 def _near_copies(data: Labelled, vectors: Tensor) -> list[list[int]]:
     """Pictures with close embeddings and thumbnails. Embeddings alone would also join different views of the sea."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    from vmt.apps.search.duplicates import group_numbers
+    from vmt.apps.search.duplicates import group_numbers, linked_groups
 
     pairs = []
     for group in _groups(group_numbers(vectors.numpy(), _NEAR_COSINE)):
@@ -113,8 +110,7 @@ def _near_copies(data: Labelled, vectors: Tensor) -> list[list[int]]:
                 close = (cosines > _NEAR_COSINE) & (looks @ looks.T > _NEAR_LIKENESS)
                 pairs.append(rows[np.argwhere(close)])
     links = np.concatenate([np.empty((0, 2), int), *pairs]).T
-    graph = coo_array((np.ones(links.shape[1], bool), tuple(links)), shape=(len(data),) * 2)
-    groups = [each.tolist() for each in _groups(connected_components(graph, directed=False)[1])]
+    groups = [each.tolist() for each in _groups(linked_groups(links, len(data)))]
     return sorted(groups, key=lambda rows: len(np.unique(data.labels[rows], axis=0)) == 1)  # conflicts first
 
 

@@ -26,8 +26,13 @@ def group_numbers(vectors: np.ndarray, threshold: float) -> np.ndarray:
                 best = cosines[rows].topk(min(_MOST_LINKS, cosines.shape[1]))
                 row, rank = (best.values >= threshold).nonzero().T
                 links.append(members[torch.stack((start + rows[row], other + best.indices[row, rank])).numpy()])
-    first, second = np.concatenate(links, axis=1)
-    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(len(vectors),) * 2)
+    return linked_groups(np.concatenate(links, axis=1), len(vectors))
+
+
+def linked_groups(links: np.ndarray, count: int) -> np.ndarray:
+    """A number for each of `count` items, shared by those that a chain of `links`, as (2, pairs), connects."""
+    first, second = links
+    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     return connected_components(graph, directed=False)[1]
 
 
