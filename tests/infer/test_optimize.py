@@ -49,10 +49,8 @@ def test_an_optimized_model_has_the_same_methods_but_is_not_saved(tmp_path):
 def test_streams_read_only_a_little_ahead_and_leave_the_thread_count():
     taken, threads = count(), torch.get_num_threads()
     endless = (noise(next(taken)) for _ in count())
-    processor = vmt.create("vit_micro").processor
-    outcomes = map_inputs(
-        lambda pixels: pixels.flatten(1), endless, processor.pictures, torch.device("cpu"), quick=False
-    )
+    processor = (model := vmt.create("vit_micro")).processor
+    outcomes = map_inputs(lambda pixels: pixels.flatten(1), endless, processor.pictures, model, quick=False)
     for index in range(200):
         assert torch.equal(next(outcomes)[1], processor.images([noise(index)]).flatten())
     assert next(taken) < 200 + 8 * 18

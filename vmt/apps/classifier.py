@@ -57,7 +57,7 @@ class Classifier:
     """Labels pictures with a classifier, or texts if the model reads text.
 
     `model` is a model folder, a hub id or a loaded model. `mode` is `exact`, `balanced` or `fastest`, and says how
-    much accuracy may be traded for speed. `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`. The other
+    much accuracy may be traded for speed. `device` is `auto`, or a torch device such as `cpu` or `cuda:1`. The other
     applications take the same three arguments.
     """
 

@@ -12,6 +12,7 @@ from vmt.apps.runner import Runner
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.files import PathLike
 from vmt.base.threads import core_count, ordered_map
+from vmt.base.transfers import upload
 from vmt.data.io.images import Picture, Pictures, each_picture, name_of
 from vmt.infer.optimize import Mode
 from vmt.infer.streams import finite, map_streams
@@ -85,7 +86,7 @@ class Detector:
             name, image = decoded
             if isinstance(image, UnreadableFile):
                 return name, image
-            objects = model.unpadded(kind.normalize(kind.stack([image]).to(runner.device)))
+            objects = model.unpadded(kind.normalize(upload(kind.stack([image]), runner.device)))
             return name, (image.info["whole_size"], finite(found_rows(objects)[0]))
 
         if runner.device.type == "cpu":

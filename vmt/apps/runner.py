@@ -12,10 +12,11 @@ from vmt.base.console import track
 from vmt.base.errors import WrongType, require
 from vmt.base.files import PathLike, remembered
 from vmt.base.hardware import pick_device, reuse_freed_memory
+from vmt.base.transfers import upload
 from vmt.data.text import Sequences
 from vmt.hub.identity import files_state, fingerprint
 from vmt.hub.loading import locate, read_checkpoint
-from vmt.infer.optimize import Mode, for_inference, precision_of
+from vmt.infer.optimize import Mode, for_inference, precision_of, unpacked
 from vmt.infer.streams import Outcome, finite, map_inputs, map_streams
 from vmt.models.base import Model
 from vmt.passes.linear import is_packed
@@ -29,18 +30,21 @@ class Runner:
     def __init__(self, model: PathLike | Model, mode: Mode = "balanced", device: str = "auto") -> None:
         reuse_freed_memory()
         self.mode, self.device = mode, pick_device(device)
-        self.precision = precision_of(mode, self.device)
         self.name, self._files_state = "the model", None
         self.folder: Path | None = None
         if not isinstance(model, Model):
             checkpoint = locate(model)
             self.name, self._files_state = str(model), files_state(checkpoint)
             model, self.folder = read_checkpoint(checkpoint), checkpoint.folder.resolve()
-        self.model = model
+        elif is_packed(model) and model.device != self.device:
+            if model.rounded:
+                model, self.mode = unpacked(model), "fastest"
+            else:
+                require(device == "auto", f"this model was optimized for {model.device}; give the plain one")
+                self.device = model.device
+        self.model, self.precision = model, precision_of(mode, self.device)
         if model.card.merged_share is not None and mode == "balanced":  # it was saved to run that way
             self.mode = "fastest"
-        if is_packed(model):
-            self.device = model.device
 
     def __getstate__(self) -> dict[str, Any]:
         """Packed weights cannot be copied, so a copy optimizes the plain model again when it is first used."""
@@ -84,14 +88,14 @@ class Runner:
         room = _TOKENS_AT_ONCE * (1 if self.device.type == "cpu" else 16)
         batches = order.split((costs.cumsum(0) // room).unique(return_counts=True)[1].tolist())
         done = map_streams(
-            lambda rows: (rows, finite(function(processor.pad(ids, rows).to(self.device)))), batches, self.device
+            lambda rows: (rows, finite(function(upload(processor.pad(ids, rows), self.device)))), batches, self.device
         )
         return track(done, "encoding text", "batches", len(batches)) if len(batches) > 4 else done
 
     def over_files(self, function: Callable[[Tensor], Tensor], given: Any) -> Iterator[Outcome]:
         """Apply `function` to batches of the model's kind of input: yields each one's name, and its row or error."""
         kind = self.model.processor.reader
-        return map_inputs(function, kind.each(given), kind, self.device, quick=self.mode != "exact")
+        return map_inputs(function, kind.each(given), kind, self.for_files, quick=self.mode != "exact")
 
 
 def each_text(texts: object) -> Iterator[str]:

@@ -3,31 +3,81 @@
 import ctypes
 import os
 import platform
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 import torch
 
 from vmt.base import world
+from vmt.base.console import log
 from vmt.base.errors import VmtError, choose, require
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """The named device if it exists; for `auto`, CUDA, then Apple's MPS, then the CPU."""
-    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    """The named device, of any type that torch has registered. `auto` is the accelerator if it works, else the CPU.
+
+    An accelerator comes with its index, as each thread has a current device of its own.
+    """
     if name == "auto":
-        name = next(kind for kind, count in counts.items() if count)
-    if name == "cuda" and world.size() > 1:
-        name = f"cuda:{world.local_rank()}"
+        return _best_device()
     try:
         device = torch.device(name)
+        module = torch.get_device_module(device)
     except RuntimeError:
-        raise VmtError(f"unknown device {name!r}; choose from auto, cpu, cuda, cuda:N, mps") from None
-    require((device.index or 0) < counts.get(device.type, 0), f"this machine has no device {str(name)!r}")
-    if device.type == "cuda" and world.size() > 1:
-        torch.cuda.set_device(device)
+        raise VmtError(f"unknown device {name!r}; choose from auto, cpu, cuda, cuda:N, mps, xpu") from None
+    if device.index is None and device.type != "cpu" and world.size() > 1:
+        device = torch.device(device.type, world.local_rank())
+    require((device.index or 0) < module.device_count(), f"this machine has no device '{device}'")
+    return torch.device("cpu") if device.type == "cpu" else _working(device)
+
+
+def _working(device: torch.device) -> torch.device:
+    """A card is counted even if its driver, or the card itself, is too old for this build of torch."""
+    try:
+        device = torch.zeros(1, device=device).add_(1).device
+    except (RuntimeError, AssertionError) as error:
+        raise VmtError(f"the device {device} cannot be used: {str(error).strip().splitlines()[0]}") from None
+    if world.size() > 1:
+        make_current(device)
     return device
+
+
+def _best_device() -> torch.device:
+    accelerator = torch.accelerator.current_accelerator()
+    if accelerator is None or not torch.get_device_module(accelerator).device_count():
+        return torch.device("cpu")
+    try:
+        return pick_device(accelerator.type)
+    except VmtError as error:
+        if world.size() > 1:  # the other processes may have theirs
+            raise
+        _warn_once(f"running on the CPU, as {error}")
+        return torch.device("cpu")
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def make_current(device: torch.device) -> None:
+    """For a job that has the process to itself. Triton, graphs and collectives use the current device."""
+    if device.type != "cpu" and hasattr(module := torch.get_device_module(device), "set_device"):
+        module.set_device(device)
+
+
+def as_current(device: torch.device) -> AbstractContextManager[object]:
+    """The same for a while, where the caller may be using another device."""
+    module = torch.get_device_module(device)
+    return module.device(device.index) if module.device_count() > 1 else nullcontext()
+
+
+def memory_of(device: torch.device) -> int | None:
+    """In bytes, if the accelerator says."""
+    describe = getattr(torch.get_device_module(device), "get_device_properties", None)
+    return getattr(describe(device), "total_memory", None) if describe else None
 
 
 def pick_precision(device: torch.device, allow_fp16: bool = True) -> torch.dtype:
@@ -40,9 +90,15 @@ def pick_precision(device: torch.device, allow_fp16: bool = True) -> torch.dtype
 def _native_precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-    if device.type == "cpu" and cpu_has("avx512_bf16"):
-        return torch.bfloat16
-    return torch.float32  # emulated bf16 is seven times slower than this
+    if device.type == "cpu":  # emulated bf16 is seven times slower than fp32
+        return torch.bfloat16 if cpu_has("avx512_bf16") else torch.float32
+    module = getattr(torch, device.type, None)
+    if device.type == "xpu":
+        return torch.bfloat16 if torch.xpu.is_bf16_supported(including_emulation=False) else torch.float16
+    supported: list[torch.dtype] = getattr(
+        module, "get_amp_supported_dtype", list
+    )()  # what autocast asks of other back ends
+    return next((each for each in (torch.bfloat16, torch.float16) if each in supported), torch.float32)
 
 
 def cpu_has(feature: str) -> bool:
@@ -65,7 +121,8 @@ def seed_device(device: torch.device, seed: int) -> None:
     """Seed the CPU's generator and the device's. `torch.manual_seed` is too slow to call at each step."""
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)
+        with as_current(device):
+            torch.get_device_module(device).manual_seed(seed)
 
 
 @cache

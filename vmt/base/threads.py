@@ -1,9 +1,10 @@
 """Working through many items on threads, in order and in constant memory."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import TypeVar
 
@@ -31,6 +32,31 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Each item is fetched on a thread while its consumer works on the one before.
+
+    The thread is a daemon, unlike a pool's, so that an item that never comes cannot hold up the exit.
+    """
+
+    def fetch(into: Future[list[T]]) -> None:
+        try:
+            into.set_result(list(islice(items, 1)))
+        except BaseException as error:
+            into.set_exception(error)
+
+    def start() -> Future[list[T]]:
+        threading.Thread(target=fetch, args=(future := Future[list[T]](),), daemon=True).start()
+        return future
+
+    coming = start()
+    try:
+        while fetched := coming.result():
+            coming = start()
+            yield fetched[0]
+    finally:
+        wait([coming], timeout=5)
 
 
 def core_count() -> int:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any, TypeVar
 
+from vmt.base.errors import require
+
 T = TypeVar("T")
 
 
@@ -25,12 +27,14 @@ def local_size() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
-def join(cuda: bool = False) -> None:
+def join(device_type: str = "cpu") -> None:
     """Tensors on the CPU always go by gloo, so that agreeing on a flag never waits for a GPU."""
     import torch.distributed as dist
 
     if not dist.is_initialized():
-        dist.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo")
+        backend = dist.Backend.default_device_backend_map.get(device_type)
+        require(backend and device_type != "mps", f"torch cannot join processes on {device_type}; use --device cpu")
+        dist.init_process_group("gloo" if device_type == "cpu" else f"cpu:gloo,{device_type}:{backend}")
         atexit.register(dist.destroy_process_group)
 
 

@@ -1,19 +1,20 @@
 """Batches whose content depends only on the seed and the step, so that a run can resume anywhere."""
 
-import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from vmt.base.console import log
-from vmt.base.errors import VmtError, require, some
+from vmt.base.errors import require, some
+from vmt.base.transfers import upload
 from vmt.data.copies import content_digest
+from vmt.data.loader import load_batches
 from vmt.data.strings import Strings
 
 Batch = dict[str, Tensor]
@@ -48,7 +49,7 @@ class Draw:
         return derive_seed(self.seed, self.epoch, index)
 
 
-class Source(Dataset[Any]):
+class Source:
     """Samples that can be loaded a batch at a time."""
 
     unit = "pictures"
@@ -56,6 +57,10 @@ class Source(Dataset[Any]):
     """Each sample's path or text, by its `index`."""
     paths: Strings | None = None
     """The files that it reads. A run notices if they change."""
+    part_rows: int | None = None
+    """If set, workers load a batch in parts of this many samples, so that large batches need little memory."""
+    padding: Mapping[str, int] = MappingProxyType({})
+    """For tensors whose last dimension differs between those parts, the value that fills it up."""
 
     def __len__(self) -> int:
         """The number of samples in an epoch."""
@@ -67,7 +72,7 @@ class Source(Dataset[Any]):
 
     def on_device(self, batch: Batch, device: torch.device) -> Batch:
         """Move a loaded batch to where it is used. Augmentation of whole batches belongs here."""
-        return {name: tensor.to(device, non_blocking=tensor.is_pinned()) for name, tensor in batch.items()}
+        return {name: upload(tensor, device) for name, tensor in batch.items()}
 
     def plan(self, batch_size: int, order: np.random.Generator | None) -> Sequence[np.ndarray]:
         """An epoch's batches, equally many in every epoch. Evaluation passes no `order`."""
@@ -79,12 +84,6 @@ class Source(Dataset[Any]):
 
     def shuffled(self, order: np.random.Generator) -> np.ndarray:
         return order.permutation(len(self))
-
-    def __getitem__(self, draw: Draw) -> tuple[Batch, list[str]] | VmtError:
-        try:
-            return self.load(draw) if len(draw.indices) else ({}, [])
-        except VmtError as error:
-            return error  # raised in a worker, its message would gain a traceback
 
 
 @dataclass
@@ -147,32 +146,9 @@ class Data:
         require(read or share[1] > 1, f"the validation data cannot be read: {some(self.failures, 2)}")
 
     def _load(self, source: Source, draws: Iterator[Draw], workers: int, pin: bool) -> Iterator[Batch]:
-        loader = DataLoader(
-            source,
-            batch_size=None,
-            sampler=draws,
-            num_workers=workers,
-            collate_fn=_unchanged,
-            pin_memory=pin,
-            worker_init_fn=_leave_signals_to_parent,
-            generator=torch.Generator(),  # or starting would draw from the global one
-        )
-        for loaded in loader:
-            if isinstance(loaded, VmtError):
-                raise loaded
-            batch, failures = loaded
+        for batch, failures in load_batches(source, draws, workers, pin):
             for failure in failures:
                 if failure not in self.failures:
                     self.failures.add(failure)
                     log.warning(f"skipped {failure}")
             yield batch
-
-
-def _unchanged(loaded: Any) -> Any:
-    return loaded
-
-
-def _leave_signals_to_parent(worker: int) -> None:
-    # Ctrl-C and schedulers signal the whole group, and the parent needs its workers until it has saved.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(60))

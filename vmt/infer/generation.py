@@ -1,7 +1,7 @@
 """Generating token ids, written once for every decoder: greedy, sampled, and by beam search."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,13 +9,16 @@ from torch import Tensor
 
 from vmt.base.card import Generation
 from vmt.base.errors import NOT_NUMBERS, require
+from vmt.base.transfers import upload
 from vmt.data.batches import derive_seed
+from vmt.infer.replaying import Replayed, has_graphs
 from vmt.models.text import Writer
 from vmt.ops.selection import best_of
 
 Ids = Sequence[int]
 Extras = Mapping[str, Tensor] | None
 """Further inputs for the model's `prefill`, with a row for each prompt."""
+_TOKENS_WORTH_A_GRAPH = 24
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,9 @@ class _Decoding:
         if any(pads):
             inputs["padding_mask"] = torch.arange(longest) >= torch.tensor(pads)[:, None]
         inputs = {name: each.to(model.device) for name, each in {**inputs, **(extras or {})}.items()}
-        self.state = model.prefill(inputs, self.limit - 1, copies)  # the last token is never read
+        static = has_graphs(model.device) and self.limit >= _TOKENS_WORTH_A_GRAPH
+        self.state = model.prefill(inputs, self.limit - 1, copies, static)  # the last token is never read
+        self._step = self._new_step()
         self.ids, self.start = self.state.start, self.state.start.shape[1]
         if self.state.ctx.padding_mask is not None:  # padding is no part of the text
             self.ids = self.ids.masked_fill(~self.state.ctx.padding_mask[:, : self.start], -1)
@@ -70,11 +75,20 @@ class _Decoding:
 
     def logits(self) -> Tensor:
         """(rows, vocabulary) for the next token."""
-        if self.written:
-            self.model.step(self.state, self.ids[:, -1])
-        logits = self.model.tokens.logits(self.state.hidden).float()
-        require((logits.amax() + self.state.hidden.sum()).isfinite(), NOT_NUMBERS)  # int8 would hide a NaN
+        hidden = self._step(self.ids[:, -1]) if self.written else self.state.hidden
+        logits = self.model.tokens.logits(hidden).float()
+        require((logits.amax() + hidden.sum()).isfinite(), NOT_NUMBERS)  # int8 would hide a NaN
         return logits
+
+    def _new_step(self) -> Callable[[Tensor], Tensor]:
+        """From each row's last token to its hidden state, for as long as the batch keeps its size."""
+        model, state = self.model, self.state
+
+        def step(tokens: Tensor) -> Tensor:
+            model.step(state, tokens)
+            return state.hidden
+
+        return Replayed(step) if state.cache.static else step
 
     def constrain(self, scores: Tensor) -> Tensor:
         """Apply what the checkpoint asks for."""
@@ -91,13 +105,15 @@ class _Decoding:
         for forced, step in ((rules.forced_first_id, 0), (rules.forced_last_id, self.limit - 1)):
             if forced is not None and self.written == step:
                 scores = torch.full_like(scores, -math.inf)
-                scores[:, forced] = 0
+                scores[:, forced].zero_()
         return scores
 
     def append(self, tokens: Tensor) -> None:
         self.ids = torch.cat((self.ids, tokens[:, None]), 1)
 
     def select(self, rows: Tensor) -> None:
+        if len(rows) < len(self.ids):
+            self._step = self._new_step()
         self.ids = self.ids[rows]
         self.state.select(rows)
 
@@ -124,7 +140,7 @@ def steps(
         scores = decoding.constrain(decoding.logits())
         if sampling:
             chance = torch.stack([torch.rand(1, generator=draws[row]) for row in rows])
-            tokens = sampling.draw(scores, chance.to(scores.device))
+            tokens = sampling.draw(scores, upload(chance, scores.device))
         else:
             tokens = best_of(scores, 1)[1][:, 0]
         decoding.append(tokens)
@@ -141,7 +157,7 @@ def beam_search(model: Writer, prompts: Sequence[Ids], rules: Generation, extras
     """For each prompt, the text whose log-probability over `length ** length_penalty` is the highest found."""
     beams = rules.beams
     decoding = _Decoding(model, prompts, rules, beams, extras)
-    totals = torch.full((len(prompts), beams), -1e9, device=model.device)
+    totals = torch.full((len(prompts), beams), -1e9)
     totals[:, 0] = 0  # the beams start alike, so only one may branch
     finished: list[list[tuple[float, list[int]]]] = [[] for _ in prompts]
     rows, going = list(range(len(prompts))), set(range(len(prompts)))
@@ -150,13 +166,14 @@ def beam_search(model: Writer, prompts: Sequence[Ids], rules: Generation, extras
         size = scores.shape[1]
         # Enough that `beams` are left even if every beam could end.
         count = min(beams * max(2, 1 + len(rules.end_ids)), beams * size)
-        best, flat = best_of((scores + totals.view(-1, 1)).view(len(rows), -1), count)
-        tokens, parents = (flat % size, flat // size + beams * torch.arange(len(rows), device=flat.device)[:, None])
+        candidates = (scores + upload(totals, scores.device).view(-1, 1)).view(len(rows), -1)
+        best, flat = (each.cpu() for each in best_of(candidates, count))  # the bookkeeping is the host's
+        tokens, parents = (flat % size, flat // size + beams * torch.arange(len(rows))[:, None])
         length = decoding.written + 1
-        ending = torch.isin(tokens, decoding.ends) | (length == decoding.limit)
+        ending = torch.isin(tokens, tokens.new_tensor(rules.end_ids)) | (length == decoding.limit)
         for at, rank in ending[:, :beams].nonzero().tolist():
             if rows[at] in going and best[at, rank] > -1e8:
-                ids = [*decoding.ids[parents[at, rank], decoding.start :].tolist(), int(tokens[at, rank])]
+                ids = [*decoding.ids[int(parents[at, rank]), decoding.start :].tolist(), int(tokens[at, rank])]
                 found = [*finished[rows[at]], (float(best[at, rank]) / length**rules.length_penalty, ids)]
                 finished[rows[at]] = sorted(found, reverse=True)[:beams]
         totals, ranks = best.masked_fill(ending, -math.inf).topk(beams)
@@ -168,8 +185,8 @@ def beam_search(model: Writer, prompts: Sequence[Ids], rules: Generation, extras
         if going and _worth_shrinking(len(going), len(rows)):
             kept = flat.new_tensor([at for at, row in enumerate(rows) if row in going])
             rows, totals, tokens, parents = sorted(going), totals[kept], tokens[kept], parents[kept]
-        decoding.select(parents.flatten())
-        decoding.append(tokens.flatten())
+        decoding.select(upload(parents.flatten(), scores.device))
+        decoding.append(upload(tokens.flatten(), scores.device))
     return [each[0][1] if each else [] for each in finished]
 
 

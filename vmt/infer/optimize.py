@@ -9,7 +9,7 @@ from vmt.base.errors import choose, require
 from vmt.base.files import PathLike
 from vmt.base.hardware import pick_device, pick_precision
 from vmt.hub import loading
-from vmt.hub.weights import round_tensors
+from vmt.hub.weights import assemble, round_tensors, unround_tensors
 from vmt.infer import onednn
 from vmt.models.base import Model
 from vmt.passes.fuse import fold_batch_norms, fold_layer_scale, fuse_projections, keep_window_biases
@@ -74,6 +74,8 @@ def for_inference(model: M, mode: Mode, device: str | torch.device | None = None
     dtype = precision_of(mode, target, allow_fp16=not model.overflows_fp16)
     backend = BACKENDS.get(target.type)
     int8 = mode == "fastest" and backend and backend.has_int8()
+    if mode == "exact" and target.type != "cpu":
+        torch.backends.cudnn.allow_tf32 = False  # convolutions would keep 10 bits
     fast = plain_twin(model).eval().to(target, torch.float32)
     fuse_projections(fast)
     fold_layer_scale(fast)
@@ -97,6 +99,13 @@ def for_inference(model: M, mode: Mode, device: str | torch.device | None = None
     for parameter in fast.parameters():  # or training `model` further would change these few
         parameter.data = parameter.data.clone()
     return fast
+
+
+def unpacked(model: Model) -> Model:
+    """Of a model that was optimized as `fastest`, the plain one that its saved folder would hold."""
+    plain = assemble(model.config, unround_tensors(model.rounded or {}), "the model")
+    plain.card, plain.tokenizer = model.card, model.tokenizer
+    return plain
 
 
 def plain_twin(model: M) -> M:

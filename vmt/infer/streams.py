@@ -1,22 +1,35 @@
 """Running a model over many inputs: in order, in constant memory, with every core busy."""
 
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from vmt.base.console import log
 from vmt.base.errors import NOT_NUMBERS, UnreadableFile, require
+from vmt.base.hardware import as_current
 from vmt.base.threads import chunks, core_count, ordered_map
+from vmt.base.transfers import Download, pinned_for, upload
 from vmt.data.inputs.kind import InputKind
+from vmt.models.base import Model
+from vmt.passes.compiling import compiled, why_not_compilable
 
 T = TypeVar("T")
 R = TypeVar("R")
 Outcome = tuple[str, Tensor | UnreadableFile]
 """An input's name, with its row of the output or the reason that it has none."""
 
+_Names = list[tuple[str, UnreadableFile | None]]
+_Stacked = tuple[_Names, Tensor | None]
+"""A batch's names and errors, and a row for each input that has no error."""
+
+_SECONDS_BEFORE_COMPILING = 120
 _CPU_BATCH, _GPU_BATCH = 8, 128
 _MOST_STREAMS = 8  # beyond this, threads queue for the interpreter
 _thread_setting = threading.Lock()
@@ -55,21 +68,65 @@ def finite(outputs: Tensor) -> Tensor:
 
 
 def map_inputs(
-    function: Callable[[Tensor], Tensor], items: Iterable[Any], kind: InputKind, device: torch.device, quick: bool
+    function: Callable[[Tensor], Tensor], items: Iterable[Any], kind: InputKind, model: Model, quick: bool
 ) -> Iterator[Outcome]:
-    """Decode and batch `items`, such as paths, and apply `function`, which gives a row for each."""
+    """Decode and batch `items`, such as paths, and apply `function`, which runs `model` and gives a row for each."""
+    device = model.device
 
     def decode(group: list[Any]) -> list[tuple[str, Any]]:
         return [(kind.name_of(item), kind.try_to_read(item, quick)) for item in group]
 
-    def apply(batch: list[tuple[str, Any]]) -> list[Outcome]:
+    def stack(batch: list[tuple[str, Any]]) -> _Stacked:
         samples = [sample for _, sample in batch if not isinstance(sample, UnreadableFile)]
-        rows = iter(finite(function(kind.normalize(kind.stack(samples).to(device)))) if samples else ())
-        return [(name, sample if isinstance(sample, UnreadableFile) else next(rows)) for name, sample in batch]
+        names = [(name, sample if isinstance(sample, UnreadableFile) else None) for name, sample in batch]
+        return names, pinned_for(device, kind.stack(samples)) if samples else None
+
+    def run(stacked: Tensor) -> Tensor:
+        return function(kind.normalize(stacked))
+
+    def on_cpu(group: list[Any]) -> _Stacked:
+        names, stacked = stack(decode(group))
+        return names, None if stacked is None else run(stacked)
 
     if device.type == "cpu":
-        done = map_streams(lambda group: apply(decode(group)), chunks(items, _CPU_BATCH), device)
+        done = map_streams(on_cpu, chunks(items, _CPU_BATCH), device)
     else:
-        groups = ordered_map(decode, chunks(items, 16), core_count())
-        done = map_streams(apply, chunks(chain.from_iterable(groups), _GPU_BATCH), device)
-    return chain.from_iterable(done)
+        decoded = chain.from_iterable(ordered_map(decode, chunks(items, 16), core_count()))
+        done = _overlapped(run, ordered_map(stack, chunks(decoded, _GPU_BATCH), 1), model)
+    for names, outputs in done:
+        rows = iter(() if outputs is None else finite(outputs))
+        yield from ((name, error or next(rows)) for name, error in names)
+
+
+def _overlapped(function: Callable[[Tensor], Tensor], batches: Iterable[_Stacked], model: Model) -> Iterator[_Stacked]:
+    """Each batch is queued before the results of the one before are awaited, so the device never stands idle.
+
+    The job's length is unknown. So the model is compiled once it has taken so long that the rest should repay it.
+    """
+    spent, is_compiled, device = 0.0, False, model.device
+    waiting: deque[tuple[_Names, Download | None]] = deque()
+
+    @torch.inference_mode()
+    def launch(stacked: Tensor) -> Download:
+        rows, inputs = len(stacked), upload(stacked, device)
+        if is_compiled and rows < _GPU_BATCH:  # another shape would compile again
+            inputs = inputs[torch.arange(_GPU_BATCH, device=device) % rows]
+        with as_current(device):
+            return Download(function(inputs)[:rows])
+
+    def collect() -> _Stacked:
+        names, download = waiting.popleft()
+        return names, download.result() if download else None
+
+    with ExitStack() as job:
+        for names, stacked in batches:
+            if spent > _SECONDS_BEFORE_COMPILING and not is_compiled and not why_not_compilable(device):
+                log.info("compiling the model, as this job is long")
+                job.enter_context(compiled(model))
+                is_compiled = True
+            started = time.monotonic()
+            waiting.append((names, None if stacked is None else launch(stacked)))
+            ready = [collect() for _ in range(len(waiting) - 1)]
+            spent += time.monotonic() - started
+            yield from ready
+        yield from (collect() for _ in range(len(waiting)))

@@ -1,5 +1,6 @@
 """Kernels whose time and memory grow linearly with the tokens."""
 
+import operator
 import random
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.errors import require
+from vmt.base.transfers import constant
 from vmt.nn.context import Context, narrows
 from vmt.nn.kernels import Kernel
 from vmt.ops.attention import additive, fused_attention
@@ -40,14 +42,17 @@ class Sparse(Kernel):
         return blocks.index_select(2, table.flatten()).unflatten(2, table.shape).flatten(3, 4)
 
     def sees(self, query: Tensor, key: Tensor, causal: bool) -> Tensor:
-        """The whole pattern for positions (..., queries, 1) and (..., 1, keys)."""
-        table = self._table(int(query.max()) // self.span + 1, causal, query.device)
+        """The whole pattern for positions (..., queries, 1) and (..., 1, keys), all below the count of keys."""
+        table = self._table(-(-key.shape[-1] // self.span), causal, query.device)
         local = (table[query // self.span] == (key // self.span)[..., None]).any(-1) & self.near(query, key)
         seen = local | (key < self.global_tokens) | (query < self.global_tokens)
         return seen & (key <= query) if causal else seen
 
     def _table(self, blocks: int, causal: bool, device: torch.device) -> Tensor:
-        return torch.tensor([self.neighbours(block, causal) for block in range(blocks)], device=device)
+        return constant(self.all_neighbours(operator.index(blocks), causal), device)
+
+    def all_neighbours(self, blocks: int, causal: bool) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(self.neighbours(block, causal)) for block in range(blocks))
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, ctx: Context) -> Tensor:
         require(ctx.bias is None and ctx.visible is None, _NO_DENSE_MASKS)

@@ -100,7 +100,7 @@ class BucketBias(nn.Module):
         keys = torch.arange(ctx.cache.keys(x.shape[1]), device=x.device)[None] if ctx.cache else ctx.places(x)
         offset = keys[:, None, :] - ctx.uncached(keys, x)[:, :, None]
         buckets = ops.distance_buckets(offset, len(self.table), self.reach, self.two_sided)
-        return x, ctx.with_bias(F.embedding(buckets, self.table).permute(0, 3, 1, 2))
+        return x, ctx.with_bias(F.embedding(buckets, self.table).permute(0, 3, 1, 2).contiguous())
 
 
 class GridBias(nn.Module):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.nn.context import Context
@@ -41,6 +40,9 @@ class TanhGate(nn.Module):
 class Residual(nn.Module):
     """The only place that knows where the norm goes, and what scales or drops a branch."""
 
+    survival: Tensor | None = None
+    """`1 - drop_path`, for a compiler, which would make a graph for each block's own number."""
+
     def __init__(
         self,
         branch: nn.Module,
@@ -55,13 +57,14 @@ class Residual(nn.Module):
         self.post_norm, self.dropout, self.drop_path = post_norm, dropout, drop_path
 
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
-        if not (self.training and self.drop_path):
+        if not (self.training and (self.survival is not None or self.drop_path)):
             x = ctx.kept(x) + self._update(x, ctx)
         elif x.is_cpu and ctx.is_shared and ctx.keep is None and not torch.compiler.is_compiling():
             x = self._for_some(x, ctx)  # a GPU would have to wait for their count
         else:
-            update = self._update(x, ctx)
-            x = ctx.kept(x) + update * F.dropout(update.new_ones(len(update), 1, 1), self.drop_path)
+            update, survival = self._update(x, ctx), 1 - self.drop_path if self.survival is None else self.survival
+            survives = torch.rand(update.shape[0], 1, 1, device=x.device) < survival
+            x = ctx.kept(x) + update * (survives / survival).to(update.dtype)
         return self.norm(x) if self.post_norm else x
 
     def _update(self, x: Tensor, ctx: Context) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmt.ops.token_loss import token_loss
+from vmt.ops.token_loss import target_rows, token_loss
 
 
 class LMHead(nn.Module):
@@ -41,8 +41,6 @@ class Vocabulary(nn.Module):
     def loss(self, hidden: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         """The summed cross-entropy of (..., width) against (...), where -1 is no target."""
         assert self.readout is not None
-        hidden, targets = hidden.flatten(0, -2), targets.flatten()
-        if hidden.is_cpu:  # a GPU would have to wait for their count
-            hidden, targets = hidden[targets >= 0], targets[targets >= 0]
+        hidden, targets = target_rows(hidden, targets)
         lm_head = self.readout
         return token_loss(hidden * lm_head.scale, lm_head.matrix(self.weight), lm_head.bias, targets, smoothing)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vmt.base.transfers import upload
 from vmt.ops.positions import grid_coordinates
 
 _L1, _GIOU, _NO_OBJECT = 5.0, 2.0, 0.1
@@ -22,10 +23,16 @@ def centred(boxes: Tensor) -> Tensor:
 
 def _box_costs(found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """The L1 distance, and one less the generalized overlap, of centred boxes that broadcast."""
-    from torchvision.ops import generalized_box_iou_loss
+    # torchvision's loss selects by masks, each of which waits for the device.
+    (start, end), (other_start, other_end) = corners(found).chunk(2, -1), corners(wanted).chunk(2, -1)
+    shared = _area((end.minimum(other_end) - start.maximum(other_start)).clamp(min=0))
+    union = _area(found[..., 2:]) + _area(wanted[..., 2:]) - shared
+    hull = _area(end.maximum(other_end) - start.minimum(other_start))
+    return (found - wanted).abs().sum(-1), 1 - shared / (union + 1e-7) + (hull - union) / (hull + 1e-7)
 
-    found, wanted = torch.broadcast_tensors(found, wanted)
-    return (found - wanted).abs().sum(-1), generalized_box_iou_loss(corners(found), corners(wanted))
+
+def _area(sides: Tensor) -> Tensor:
+    return sides[..., 0] * sides[..., 1]  # the gradient of `prod` waits too, to look for zeros
 
 
 @torch.no_grad()
@@ -39,15 +46,17 @@ def match(logits: Tensor, boxes: Tensor, classes: Tensor, wanted: Tensor) -> Ten
 
     chances = logits.softmax(-1).take_along_dim(classes.clamp(min=0)[None, :, None], -1)
     distance, apart = _box_costs(boxes[..., None, :], wanted[None, :, None])
-    costs = (_L1 * distance + _GIOU * apart - chances).nan_to_num(1e6, 1e6, -1e6).cpu().numpy()
-    counts = (classes >= 0).sum(1).tolist()
+    costs = (_L1 * distance + _GIOU * apart - chances).nan_to_num(1e6, 1e6, -1e6)
+    costs = costs.masked_fill((classes < 0)[:, None], math.inf).cpu()
+    counts = costs[0, :, 0].isfinite().sum(1).tolist()
+    table = costs.numpy()
     pairs = [
         (layer, picture, query, thing)
         for layer in range(len(costs))
         for picture, count in enumerate(counts)
-        for query, thing in zip(*linear_sum_assignment(costs[layer, picture, :, :count]), strict=True)
+        for query, thing in zip(*linear_sum_assignment(table[layer, picture, :, :count]), strict=True)
     ]
-    return torch.tensor(pairs, dtype=torch.long, device=logits.device).view(-1, 4)
+    return upload(torch.tensor(pairs, dtype=torch.long).view(-1, 4), logits.device)
 
 
 def set_loss(logits: Tensor, boxes: Tensor, classes: Tensor, wanted: Tensor, objects: Tensor) -> dict[str, Tensor]:

@@ -9,6 +9,12 @@ from torch import Tensor
 _LOGITS_AT_ONCE = {"cpu": 1 << 22, "other": 1 << 28}
 
 
+def target_rows(hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """(..., width) and (...) as rows. A CPU drops those with no target; a GPU would have to wait for their count."""
+    hidden, targets = hidden.flatten(0, -2), targets.flatten()
+    return (hidden[targets >= 0], targets[targets >= 0]) if hidden.is_cpu else (hidden, targets)
+
+
 def token_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """The summed loss of `linear(hidden, weight, bias)` for (tokens, width) and (tokens). -1 is no target."""
     device = hidden.device.type
@@ -18,6 +24,18 @@ def token_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Ten
     weight, bias = weight - weight.mean(0), None if bias is None else bias - bias.mean()
     with torch.autocast(device, enabled=False):
         return _ChunkedLoss.apply(hidden, weight, bias, targets, smoothing, dtype)
+
+
+def _add_sums(total: Tensor, chances: Tensor, rows: Tensor) -> None:
+    """`total += chances.T @ rows`, where no chance is above 1.
+
+    In fp16 such a sum can pass 65,504, and no loss scale applies here. So the columns that could are scaled down.
+    """
+    if rows.dtype == torch.float16:
+        shrink = (rows.abs().sum(0, dtype=torch.float32) / 2**15).clamp(min=1)
+        total.addcmul_(chances.T @ (rows / shrink).half(), shrink)
+    else:
+        total += chances.T @ rows
 
 
 class _ChunkedLoss(torch.autograd.Function):
@@ -55,9 +73,9 @@ class _ChunkedLoss(torch.autograd.Function):
                 chances[right] = (chances[right].float() - (1 - smoothing)).to(dtype)
                 grad_x.copy_(chances @ low_weight * counted)
                 if grad_weight is not None:
-                    grad_weight += chances.T @ (x * counted)
+                    _add_sums(grad_weight, chances, x * counted)
                 if grad_bias is not None:
-                    grad_bias += (counted.T.to(dtype) @ chances)[0]
+                    _add_sums(grad_bias[:, None], chances, counted.to(dtype))
         ctx.save_for_backward(grad_hidden, grad_weight, grad_bias)
         return loss
 

@@ -2,6 +2,8 @@
 
 torch's flash kernel takes no bias, and its other kernels need the bias repeated for every picture.
 Here one program holds a whole window, and sums the bias's gradient over pictures before it writes it.
+
+Triton's compiler evaluates a kernel's annotations, and knows only its own types.
 """
 
 from typing import Any
@@ -15,12 +17,12 @@ _PICTURES_PER_PROGRAM = 8
 
 
 @triton.jit
-def _tile(window: Any, head: Any, strides: Any, rows: Any, columns: Any) -> Any:
+def _tile(window: tl.tensor, head: tl.tensor, strides: tl.tuple, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
     return window.to(tl.int64) * strides[0] + head * strides[1] + rows[:, None] * strides[2] + columns[None, :]
 
 
 @triton.jit
-def _weights(query: Any, key: Any, bias: Any, scale: Any) -> Any:
+def _weights(query: tl.tensor, key: tl.tensor, bias: tl.tensor, scale: tl.tensor) -> tl.tensor:
     scores = tl.dot(query, tl.trans(key), input_precision="ieee") * scale + bias
     weights = tl.exp(scores - tl.max(scores, 1)[:, None])
     return weights / tl.sum(weights, 1)[:, None]
@@ -28,20 +30,20 @@ def _weights(query: Any, key: Any, bias: Any, scale: Any) -> Any:
 
 @triton.jit
 def _attend(
-    queries: Any,
-    keys: Any,
-    values: Any,
-    biases: Any,
-    outputs: Any,
-    grad_queries: Any,
-    grad_keys: Any,
-    grad_values: Any,
-    grad_biases: Any,
-    strides: Any,
-    out_strides: Any,
-    scale: Any,
-    windows: Any,
-    period: Any,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    values: tl.tensor,
+    biases: tl.tensor,
+    outputs: tl.tensor,
+    grad_queries: tl.tensor,
+    grad_keys: tl.tensor,
+    grad_values: tl.tensor,
+    grad_biases: tl.tensor,
+    strides: tl.tuple,
+    out_strides: tl.tuple,
+    scale: tl.tensor,
+    windows: tl.tensor,
+    period: tl.tensor,
     TOKENS: tl.constexpr,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
@@ -93,7 +95,8 @@ def _launch(inputs: tuple[Tensor, ...], output: Tensor, grads: list[Tensor] | No
     grid = period * triton.cdiv(windows // period, repeats), heads
     tile = [max(16, triton.next_power_of_2(side)) for side in (tokens, width)]
     shapes = query.stride()[:3], output.stride()[:3], scale, windows, period, tokens, width, *tile
-    _attend[grid](*inputs, output, *(grads or [output] * 4), *shapes, repeats, bool(grads))
+    stages = 1 if query.dtype == torch.float32 else 3  # with more, fp32 tiles outgrow the shared memory of an L4
+    _attend[grid](*inputs, output, *(grads or [output] * 4), *shapes, repeats, bool(grads), num_stages=stages)
 
 
 class _WindowAttention(torch.autograd.Function):

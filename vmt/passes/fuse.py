@@ -45,6 +45,8 @@ class KeptBias(nn.Module):
         self.last: tuple[object, Tensor | None, Tensor | None] = (None, None, None)
 
     def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
+        if torch.compiler.is_compiling():
+            return self.positions(x, ctx)
         case, mask, bias = self.last
         if case != (ctx.grid, x.device) or mask is not ctx.bias:
             bias = self.positions(x, ctx)[1].bias.to(self.dtype)

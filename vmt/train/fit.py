@@ -16,6 +16,7 @@ from vmt.base.console import log, progress_bar
 from vmt.base.errors import require, some
 from vmt.base.hardware import reuse_freed_memory
 from vmt.base.threads import core_count
+from vmt.base.transfers import has_streams
 from vmt.data.batches import Batch, Data, Draw
 from vmt.hub.loading import load
 from vmt.hub.saving import save
@@ -133,7 +134,7 @@ class _Loop:
 
     @property
     def _pin(self) -> bool:
-        return self.device.type == "cuda"
+        return has_streams(self.device)
 
     def _log(self) -> float:
         """Write the means since the last line, and return the loss. Only this waits for the device."""

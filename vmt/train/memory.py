@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from vmt.base.errors import require
+from vmt.base.hardware import memory_of
 from vmt.data.batches import Batch, rows_of, split_batch
 from vmt.models.base import Model
 from vmt.passes.checkpointing import checkpoint_blocks
@@ -16,7 +17,7 @@ from vmt.train.objective import Objective
 
 # Fixed rather than read from what is free, as the parts' size changes rounding, and so a resumed run.
 _HOST_BUDGET = 2 << 30
-_CUDA_SHARE = 0.5
+_DEVICE_SHARE = 0.5
 
 
 def check_room(model: Model, training: bool) -> None:
@@ -51,8 +52,8 @@ def micro_batches_needed(objective: Objective, sample: Batch, batch_size: int, c
         checkpoint_blocks(objective.model)
     half = split_batch(sample, rows_of(sample) // 2)[0]
     each = (saved_bytes(objective, sample) - saved_bytes(objective, half)) / (rows_of(sample) - rows_of(half))
-    device, budget = objective.model.device, float(_HOST_BUDGET)
-    if device.type == "cuda":
+    budget = float(_HOST_BUDGET)
+    if memory := memory_of(objective.model.device):
         state = 24 * sum(parameter.numel() for parameter in objective.model.parameters())
-        budget = max(_CUDA_SHARE * (torch.cuda.get_device_properties(device).total_memory - state), 1)
+        budget = max(_DEVICE_SHARE * (memory - state), 1)
     return max(1, math.ceil(batch_size * each / budget))

@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
 
-from vmt.base.hardware import pick_device
+from vmt.base.hardware import make_current, pick_device
 from vmt.models.base import Model
 from vmt.nn.patches import Patches
 from vmt.nn.stack import Block
@@ -20,7 +21,8 @@ def make_optimizer(model: Model, settings: Settings, rates: Mapping[str, float] 
 
     `rates` has factors for the learning rate of the weights whose names contain its keys.
     """
-    model.to(pick_device(settings.device))
+    make_current(device := pick_device(settings.device))
+    model.to(device)
     matrices = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}
     # Neighbouring pixels are so alike that AdamW learns little but colours from them, where Muon evens that out.
     hidden = {each for block in model.modules() if isinstance(block, Block | Patches) for each in block.parameters()}
@@ -39,7 +41,20 @@ def make_optimizer(model: Model, settings: Settings, rates: Mapping[str, float] 
         for (lr, matrix, muon), parameters in groups.items()
     ]
     kind = Muon if settings.optimizer == "muon" else torch.optim.AdamW
-    return kind(described, betas=settings.betas, eps=settings.eps, fused=True)
+    return kind(described, betas=settings.betas, eps=settings.eps, fused=_has_fused_adamw(device))
+
+
+def _has_fused_adamw(device: torch.device) -> bool:
+    """One that skips a step when `found_inf` says so. That of MPS ignored it until June 2026."""
+    weight = torch.zeros(1, device=device)
+    weight.grad = torch.ones_like(weight)
+    try:
+        optimizer: Any = torch.optim.AdamW([weight], fused=True)
+        optimizer.found_inf = torch.ones((), device=device)
+        optimizer.step()
+    except RuntimeError:
+        return False
+    return not weight.item()
 
 
 def _layers_below_top(model: Model) -> dict[nn.Parameter, int]:

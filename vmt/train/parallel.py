@@ -36,8 +36,7 @@ class _Root(nn.Module):
 
 class DistributedTeam(Team):
     def __init__(self, settings: Settings, device: torch.device) -> None:
-        require(device.type != "mps", "several processes need CUDA or --device cpu")
-        world.join(cuda=device.type == "cuda")
+        world.join(device.type)
         shape = world.size() // settings.tensor_parallel, settings.tensor_parallel
         self.mesh = init_device_mesh(device.type, shape, mesh_dim_names=("data", "tensor"))
         self.group, self.device = self.mesh.get_group("data"), device

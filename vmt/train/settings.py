@@ -61,7 +61,7 @@ class Settings:
     checkpointing: bool = False
     """Activation checkpointing: compute activations twice, to hold less memory."""
     compile: Literal["auto", "on", "off", "graphs"] = "auto"
-    """Whether to use torch.compile; auto does for long runs on CUDA, and graphs adds CUDA graphs."""
+    """Whether to use torch.compile; auto does for long runs on a GPU where it works, and graphs adds CUDA graphs."""
     parallel: Literal["ddp", "fsdp"] = "ddp"
     """Under torchrun: whether each process holds all the weights, or a shard of them."""
     tensor_parallel: Positive[int] = 1
@@ -74,6 +74,7 @@ class Settings:
     """Elastic weight consolidation: how firmly to hold the weights that mattered to --init's data; 0 is not at all."""
     seed: NotNegative[int] = 0
     device: str = "auto"
+    """auto, or any device that torch has, such as cpu, cuda, cuda:1, mps or xpu."""
     workers: NotNegative[int | None] = None
     """Processes that load data. The result does not depend on it."""
     save_every: NotNegative[int] = 0

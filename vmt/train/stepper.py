@@ -8,11 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vmt.base.console import log
+from vmt.base.errors import require
 from vmt.base.hardware import seed_device
+from vmt.base.transfers import has_streams
 from vmt.data.batches import Batch, derive_seed, rows_of
 from vmt.models.base import Model
 from vmt.passes.checkpointing import checkpoint_blocks
-from vmt.passes.compiling import compile_blocks
+from vmt.passes.compiling import compile_blocks, why_not_compilable
 from vmt.train.ewc import anchors_for
 from vmt.train.muon import Muon
 from vmt.train.objective import Metrics, Objective
@@ -62,9 +65,20 @@ class Stepper:
     def _rewrite(self) -> None:
         if self.settings.checkpointing:
             checkpoint_blocks(self.model)
-        long_on_gpu = self.model.device.type == "cuda" and self.steps >= _STEPS_WORTH_COMPILING
-        if self.settings.compile in ("on", "graphs") or (self.settings.compile == "auto" and long_on_gpu):
+        if self._compiles():
             compile_blocks(self.model, graphs=self.settings.compile == "graphs")
+            teacher = self.objective.teacher
+            if teacher and teacher.device.type != "cpu":  # on a CPU, its back end has lowered it
+                compile_blocks(teacher)
+
+    def _compiles(self) -> bool:
+        how, device = self.settings.compile, self.model.device
+        if how == "off" or (how == "auto" and not (has_streams(device) and self.steps >= _STEPS_WORTH_COMPILING)):
+            return False
+        if cause := why_not_compilable(device):
+            require(how == "auto", f"--compile {how} does not work on this machine's {device.type} ({cause})")
+            log.warning(f"training without torch.compile, which does not work here ({cause})")
+        return not cause
 
     def take(self, batch: Batch) -> Metrics:
         share = lr_factor(self.step, self.steps, self.settings.warmup, self.settings.schedule)
@@ -142,7 +156,8 @@ class Stepper:
         if state["scaler"]:  # it has none if the run began in another precision
             self.scaler.load_state_dict(state["scaler"])
         held = self._laid_out(state, self.team.part)
-        self.optimizer.load_state_dict(held["optimizer"])
+        groups = [each | {"fused": self.optimizer.defaults.get("fused")} for each in held["optimizer"]["param_groups"]]
+        self.optimizer.load_state_dict(held["optimizer"] | {"param_groups": groups})  # the device may be another
         for part, tensors in (("model", self.own | dict(self.model.named_buffers())), ("average", self.ema)):
             for name in tensors.keys() & held[part].keys():
                 tensors[name].copy_(held[part][name])

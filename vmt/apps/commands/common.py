@@ -24,7 +24,7 @@ class ModelFlags:
     mode: Literal["exact", "balanced", "fastest"] = "balanced"
     """How much accuracy may be traded for speed."""
     device: str = "auto"
-    """auto, cpu, cuda, cuda:N or mps."""
+    """auto, or any device that torch has, such as cpu, cuda, cuda:1, mps or xpu."""
     json: bool = False
     """Print JSON lines, not a table."""
 

@@ -5,6 +5,7 @@ graph or an inverted file would visit fewer, but goes astray on text, which lies
 """
 
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from vmt.base.files import checksum
 from vmt.base.outputs import claimed, replacing
 
 EXACT_UP_TO = 50_000
+USABLE = sys.platform != "darwin"
+"""On macOS, faiss and torch each bring an OpenMP, and crash together. There every vector is scanned."""
 _MOST_UNCODED = 10_000
 _MOST_PARTS = 256  # faiss sums their 8-bit scores in 16 bits
 _TRAINING_VECTORS = 8192
@@ -30,6 +33,8 @@ def refresh_codes(store: Store) -> None:
     count, path = store.vector_count(), codes_path(store)
     if count <= EXACT_UP_TO:
         path.unlink(missing_ok=True)
+        return
+    if not USABLE:
         return
     if are_sound(store):
         coded = store.fact("coded")
@@ -58,6 +63,8 @@ def are_sound(store: Store) -> bool:
 
 def read_codes(store: Store) -> tuple[Any, int]:
     """The codes, and the last vector id that they cover. (None, 0) if there are none that can be trusted."""
+    if not USABLE:
+        return None, 0
     if not are_sound(store):
         if codes_path(store).exists():
             log.warning(f"{codes_path(store)} cannot be verified, so searching is slower until `vmt index` remakes it")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -41,12 +42,17 @@ def _neighbourhoods(vectors: np.ndarray) -> Iterator[np.ndarray]:
     if len(vectors) <= compressed.EXACT_UP_TO:
         yield np.arange(len(vectors))
         return
-    import faiss
-
-    clusters = faiss.Kmeans(
-        vectors.shape[1], int(len(vectors) ** 0.5), niter=6, spherical=True, min_points_per_centroid=1
-    )
-    clusters.train(vectors[:: max(1, len(vectors) // (32 * clusters.k))].astype(np.float32))
+    count = int(len(vectors) ** 0.5)
+    centres = _k_means(widened(vectors[:: max(1, len(vectors) // (32 * count))]), count)
     blocks = np.array_split(vectors, len(vectors) // _BLOCK + 1)
-    homes = np.concatenate([clusters.index.search(widened(block).numpy(), 2)[1] for block in blocks]).ravel()
+    homes = torch.cat([(widened(block) @ centres.T).topk(2).indices for block in blocks]).numpy().ravel()
     yield from np.split(homes.argsort(kind="stable") // 2, np.bincount(homes).cumsum()[:-1])
+
+
+def _k_means(points: torch.Tensor, count: int) -> torch.Tensor:
+    """Unit centres, by cosine. Not faiss's, which cannot run beside torch on macOS."""
+    centres = points[torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:count]]
+    for _ in range(6):
+        nearest = torch.cat([(block @ centres.T).argmax(1) for block in points.split(_BLOCK)])
+        centres = F.normalize((1e-3 * centres).index_add_(0, nearest, points))  # one with no points stays
+    return centres

@@ -5,11 +5,13 @@ Each picture's random numbers stay on the host, so choosing the pictures for an 
 
 import hashlib
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vmt.base.transfers import upload
 from vmt.data.augment import Augmentation
 from vmt.data.augment.randaugment import OPERATIONS, resampled
 
@@ -43,7 +45,7 @@ def augment(pixels: Tensor, draws: Tensor, settings: Augmentation) -> Tensor:
     def apply(operation: Callable[..., Tensor], chosen: Tensor, *values: Tensor) -> None:
         rows = chosen.nonzero()[:, 0]
         for part in rows.split(_CPU_ROWS if device.type == "cpu" else len(rows)) if len(rows) else ():
-            where, *given = (each.to(device, non_blocking=True) for each in (part, *(it[part] for it in values)))
+            where, *given = (upload(each, device) for each in (part, *(it[part] for it in values)))
             images[where] = operation(images.index_select(0, where), *given)
 
     for (name, flip), coins in zip(FLIPS.items(), flips.T, strict=True):
@@ -79,6 +81,10 @@ def _erased(images: Tensor, draws: Tensor) -> Tensor:
         return (offsets >= 0) & (offsets < extent)
 
     box = inside(height, area / aspect, top).mT & inside(width, area * aspect, left)
-    base = torch.randint(256, images.shape[1:], dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    noise = base.to(images.device, non_blocking=True) * ((256 * step).byte() | 1) + (256 * start).byte()  # it wraps
+    noise = _noise(images.shape[1:], images.device) * ((256 * step).byte() | 1) + (256 * start).byte()  # it wraps
     return noise.where(box, images)
+
+
+@lru_cache(maxsize=1)
+def _noise(shape: torch.Size, device: torch.device) -> Tensor:
+    return upload(torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)), device)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vmt.base.card import ImageInput
 from vmt.base.files import PathLike
+from vmt.base.transfers import constant
 from vmt.data.inputs.kind import InputKind
 from vmt.data.io.images import Picture, Pictures, each_picture, name_of, read_image
 from vmt.data.io.walk import SUFFIXES, walk
@@ -66,7 +67,7 @@ class Images(InputKind):
 
     def normalize(self, stacked: Tensor) -> Tensor:
         """(batch, height, width, 3) in bytes to the model's input, on the same device."""
-        mean, std = torch.tensor((self.spec.mean, self.spec.std)).to(stacked.device, non_blocking=True)
+        mean, std = constant((self.spec.mean, self.spec.std), stacked.device)
         planes = stacked.permute(0, 3, 1, 2).contiguous().float()
         return planes.div_(255).sub_(mean[:, None, None]).div_(std[:, None, None])
 

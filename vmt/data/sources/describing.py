@@ -20,6 +20,8 @@ class DescribedPictures(CaptionedPictures):
     place of `pixels`.
     """
 
+    part_rows = None  # where `ids` are cut depends on the whole batch
+
     def __init__(
         self,
         data: Captioned,

@@ -32,6 +32,7 @@ class Pictures(Files):
     """
 
     unit = "pictures"
+    part_rows: int | None = 32
 
     def __init__(
         self,
@@ -133,7 +134,7 @@ class CaptionedPictures(Pictures):
     ) -> None:
         super().__init__(data.paths, processor, augmentation, start_size=start_size)
         self.data, self.pairs = data, torch.from_numpy(data.pairs)
-        self.ids = self.encode()
+        self.ids, self.padding = self.encode(), {"ids": processor.text.pad_id}
         self.counts = self.pairs[:, 0].bincount()
         self.starts, self.each = self.counts.cumsum(0) - self.counts, min(each, int(self.counts.max()))
 

@@ -106,7 +106,7 @@ def _encode_once(tower: ImageModel, paths: Strings, config: Settings) -> Path:
         if not (file.exists() and seal.exists() and seal.read_bytes() == b"%08x" % checksum(file)):
             fast, read = optimize(tower, device=pick_device(config.device)), 0
             shape = fast.tokens(torch.zeros(1, 3, *fast.processor.image.size, device=fast.device)).shape[1:]
-            outcomes = map_inputs(fast.tokens, paths, fast.processor.pictures, fast.device, quick=True)
+            outcomes = map_inputs(fast.tokens, paths, fast.processor.pictures, fast, quick=True)
             with replacing(file, claimed) as partial, partial.open("wb") as rows:
                 header = {"descr": "<f2", "fortran_order": False, "shape": (len(paths), *shape)}
                 np.lib.format.write_array_header_1_0(rows, header)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.hardware import autocast
+from vmt.base.transfers import constant, upload
 from vmt.data.batches import Batch, Source
 from vmt.data.labelled import Labelled
 from vmt.data.splits import Splits
@@ -38,8 +38,8 @@ class Classification(Objective):
     collects = True
     prefers_later = False
     """Whether later weights become `best/` unless earlier ones scored higher by more than chance."""
-    teacher: Callable[[Tensor], Tensor] | None = None
-    """Gives logits to imitate, which count as much as the labels."""
+    teacher_columns: list[int] | None = None
+    """The `teacher`'s output for each class. Its logits count as much as the labels."""
 
     def __init__(
         self,
@@ -51,10 +51,9 @@ class Classification(Objective):
         columns: list[int] | None = None,
     ) -> None:
         super().__init__(model)
-        self.columns = slice(None) if columns is None else columns
-        ids, names = (
-            np.array(each, object)[self.columns].tolist() for each in (model.card.label_ids, model.card.labels)
-        )
+        self.columns = columns
+        rows = range(len(model.card.labels)) if columns is None else columns
+        ids, names = ([each[row] for row in rows] for each in (model.card.label_ids, model.card.labels))
         self.card = replace(model.card, label_ids=ids, labels=names)
         self.smoothing = smoothing
         self.offsets = torch.zeros(())
@@ -75,10 +74,12 @@ class Classification(Objective):
         inputs, targets = self.inputs(batch), multi_hot(batch["labels"], len(self.card.labels))
         if self.mix:
             inputs, targets = self.mix(inputs, targets)
-        self.offsets = self.offsets.to(inputs.device)
-        logits = self.model(inputs).float()[:, self.columns]
+        self.offsets = upload(self.offsets, inputs.device)
+        logits = _only(self.model(inputs).float(), self.columns)
         loss = self._criterion(logits + self.offsets, targets, self.smoothing)
-        return {"loss": (loss + soft_loss(logits, self.teacher(inputs))) / 2 if self.teacher else loss}
+        if self.teacher:
+            loss = (loss + soft_loss(logits, _only(self.teacher(inputs), self.teacher_columns))) / 2
+        return {"loss": loss}
 
     def _criterion(self, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         if self.model.card.multi_label:
@@ -100,7 +101,7 @@ class Classification(Objective):
 
     def evaluate(self, model: Model, batches: Iterable[Batch]) -> dict[str, float]:
         logits, labels, indices = self.predict(model, batches)
-        scores = self.scores(logits[:, self.columns], labels)
+        scores = self.scores(_only(logits, self.columns), labels)
         self._latest = [logits / scores.get("temperature", 1), labels, indices]
         return scores
 
@@ -137,8 +138,12 @@ class Classification(Objective):
     def report(self, model: Model, batches: Iterable[Batch], source: Source, out: Path) -> dict[str, float]:
         logits, labels, indices = self._best or self.predict(model, batches)
         names = source.names or source.paths or Strings(map(str, range(len(source))))
-        write_class_report(out, self.card, logits[:, self.columns], labels, names.take(indices.tolist()))
+        write_class_report(out, self.card, _only(logits, self.columns), labels, names.take(indices.tolist()))
         return {}
+
+
+def _only(logits: Tensor, columns: list[int] | None) -> Tensor:
+    return logits if columns is None else logits.index_select(1, constant(tuple(columns), logits.device))
 
 
 def columns_of(model: Model, splits: Splits[Labelled]) -> list[int] | None:

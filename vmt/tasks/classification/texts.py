@@ -49,6 +49,6 @@ def text_classification_task(splits: Splits[Labelled], config: TextClassifierSet
     if teacher := teacher_for(config):
         order = splits.train.matched_to(teacher.card.label_ids, teacher.card.labels, "the teacher")
         rows = dict(zip(splits.train.labels[:, 0].tolist(), order.labels[:, 0].tolist(), strict=True))
-        columns = [rows[number] for number in range(len(splits.train.classes))]
-        objective.teacher = lambda ids: teacher(ids)[:, columns]
+        objective.teacher_columns = [rows[number] for number in range(len(splits.train.classes))]
+        objective.teacher = teacher
     return objective, data

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.base.card import ImageInput
+from vmt.base.transfers import constant
 from vmt.data.batches import Batch
 from vmt.models.base import ImageModel, Model
 from vmt.ops.teaching import soft_loss
@@ -22,6 +23,7 @@ class Distillation(Objective):
     The student matches the teacher's logits if it has labels, and its embedding if their widths agree.
     """
 
+    teacher: Model
     collects = evaluate_at_start = True
 
     def __init__(self, student: Model, teacher: Model, mixup: float = 0.0) -> None:
@@ -70,7 +72,8 @@ def _recoloured(pixels: Tensor, was: ImageInput, wanted: ImageInput) -> Tensor:
     """For a pretrained student whose colours are normalized in its own way."""
     if (was.mean, was.std) == (wanted.mean, wanted.std):
         return pixels
-    mean, std, new_mean, new_std = pixels.new_tensor((was.mean, was.std, wanted.mean, wanted.std))[..., None, None]
+    colours = constant((was.mean, was.std, wanted.mean, wanted.std), pixels.device)
+    mean, std, new_mean, new_std = colours[..., None, None]
     return (pixels * std + mean - new_mean) / new_std
 
 

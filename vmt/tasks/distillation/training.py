@@ -136,8 +136,8 @@ def student_for(config: DistillSettings, teacher: Model, photos: Splits[Photos])
 
 def narrowed(teacher: Model, share: float, paths: Strings) -> Model:
     some = np.array_split(np.random.default_rng(0).permutation(len(paths))[:_PICTURES_TO_NARROW], 8)
-    loaded = [Pictures(paths, teacher.processor)[Draw(indices)] for indices in some]
-    batches = [teacher.processor.normalize(each[0]["pixels"]) for each in loaded if isinstance(each, tuple) and each[0]]
+    loaded = [Pictures(paths, teacher.processor).load(Draw(indices))[0] for indices in some]
+    batches = [teacher.processor.normalize(each["pixels"]) for each in loaded if each]
     require(batches, "the training pictures cannot be read")
     return fewer_units(teacher, share, batches)
 

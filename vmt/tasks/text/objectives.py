@@ -26,6 +26,7 @@ from vmt.models.encoder_decoder import EncoderDecoder
 from vmt.models.text import TextModel
 from vmt.nn.context import Context
 from vmt.ops.teaching import soft_loss
+from vmt.ops.token_loss import target_rows
 from vmt.train.objective import Metrics, Objective
 
 
@@ -51,8 +52,10 @@ class TokenPrediction(Objective):
         loss = self.model.tokens.loss(hidden, targets, self.smoothing) / self.weight(batch)
         if self.teacher is None:
             return {"loss": loss}
-        taught = self.teacher.tokens.logits(self.hidden(self.teacher, batch)[targets >= 0])
-        return {"loss": (loss + soft_loss(self.model.tokens.logits(hidden[targets >= 0]), taught)) / 2}
+        taught, _ = target_rows(self.hidden(self.teacher, batch), targets)
+        hidden, targets = target_rows(hidden, targets)
+        logits = self.model.tokens.logits(hidden), self.teacher.tokens.logits(taught)
+        return {"loss": (loss + soft_loss(*logits, counted=targets >= 0)) / 2}
 
     def totals(self, model: Any, batches: Iterable[Batch]) -> tuple[float, int]:
         """The summed loss in nats, without smoothing, and the number of targets."""

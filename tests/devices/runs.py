@@ -1,0 +1,26 @@
+"""Short runs that between them use every recipe, every family, and each option that changes a step."""
+
+from vmt.apps.cli import dispatch
+
+SMALL_TEXT = "--set width=32 depth=2"
+RUNS = {
+    "vit": "vit_imagenet --mixup 0.2 --cutmix 1 --randaugment 9 --erase 0.5 --drop-path 0.1 --accumulate 2",
+    "finetune": "finetune --data {colours} --init {vit} --batch-size 12 --epochs 4",
+    "lora": "finetune --data {colours} --init {vit} --batch-size 12 --epochs 4 --lora 2 --checkpointing",
+    "swin": "swin_imagenet --data {colours} --init {swin} --batch-size 12 --epochs 4",
+    "clip": "clip_contrastive --accumulate 2",
+    "clip_tuned": "clip_contrastive --data {captions} --init {clip} --batch-size 12 --epochs 4",
+    "translation": f"translation {SMALL_TEXT} positions=relative",
+    "language": f"language_model {SMALL_TEXT} positions=rotary",
+    "masked": f"language_model --masked {SMALL_TEXT} kernel=bigbird span=16",
+    "texts": "text_classification",
+    "detr": "detr_coco",
+    "captioning": "captioning",
+    "distill": "distill",
+}
+
+
+def train(name, inputs, *flags):
+    """One epoch, unless the run or `flags` ask for more."""
+    recipe, *own = RUNS[name].format(**inputs).split()
+    dispatch(["train", recipe, "--epochs", "1", *own, *map(str, flags)])
