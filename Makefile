@@ -21,7 +21,7 @@ lint: .venv/installed-test
 
 # Brings constraints.txt in line with pyproject.toml, for every platform. It needs uv. UPGRADE=--upgrade moves every pin.
 lock:
-	uv pip compile pyproject.toml --extra demo --extra test --universal --python-version 3.11 $(UPGRADE) \
+	uv pip compile pyproject.toml --extra demo --extra test --universal --python-version 3.14 $(UPGRADE) \
 		--no-annotate --custom-compile-command 'make lock' --quiet --output-file constraints.txt
 
 # With the machine's own Python and torch, and no network: see docs/performance.md.

@@ -10,9 +10,10 @@ from tests.data.trees import read
 from tests.helpers import noise
 from vmt.data.captioned import Captioned
 from vmt.data.formats.recognise import find_splits, read_split
-from vmt.data.io.members import shard_of
+from vmt.data.io.blocks import BLOCK
 from vmt.data.labelled import Labelled
 from vmt.data.sources import pictures
+from vmt.data.strings import Strings
 
 
 def test_shards_hold_what_was_written(shards, colours):
@@ -47,12 +48,16 @@ def test_damage_is_reported_and_the_rest_is_used(damage, shards, tmp_path, caplo
         assert all(vmt.read_image(path).size == (48, 40) for path in train.inputs)
 
 
-def test_an_epoch_reads_a_few_shards_at_a_time(shards, monkeypatch):
-    monkeypatch.setattr(pictures, "_SHARDS_AT_ONCE", 1)
-    source = pictures.Pictures(find_splits(shards, Labelled)["train"].inputs, vmt.create("vit_micro").processor)
-    plan = source.plan(15, np.random.default_rng(0))
-    assert sorted(np.concatenate(plan)) == list(range(45))
-    assert [len({shard_of(source.paths[index]) for index in batch}) for batch in plan] == [1, 1, 1]
+def test_few_blocks_are_open_at_a_time_and_batches_still_mix_them(monkeypatch):
+    monkeypatch.setattr(pictures, "_BLOCKS_AT_ONCE", 20)
+    paths = Strings(f"{number // 500}.tar#{number % 500 * BLOCK // 10}+9/a.jpg" for number in range(2000))
+    source = pictures.Pictures(paths, vmt.create("vit_micro").processor)
+    order = source.shuffled(np.random.default_rng(0))
+    assert sorted(order) == list(range(2000))
+    steps = np.argsort(order).reshape(200, 10)  # when each block's pictures come
+    assert max(((steps.min(1) <= step) & (step <= steps.max(1))).sum() for step in range(2000)) <= 20
+    assert np.mean([len(set(batch // 10)) for batch in order.reshape(-1, 20)]) > 10
+    assert (source.shuffled(np.random.default_rng(1))[:100] // 10).tolist() != (order[:100] // 10).tolist()
 
 
 def write_shard(path, members):

@@ -14,8 +14,14 @@ from vmt.base.files import PathLike
 from vmt.base.outputs import inert
 from vmt.data import samples
 from vmt.data.formats.hints import Hints
+from vmt.data.io.remote import Url, located
 from vmt.models.base import Model
 from vmt.train.run import SCORED, stored_settings
+
+
+def _is_there(data: Path) -> bool:
+    """Of a pattern of shards, their folder. A URL is taken on trust, until it is read."""
+    return isinstance(located(data), Url) or data.exists() or ("{" in data.name and data.parent.exists())
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class HeldOut:
             listed = [row[0] for row in csv.reader(rows) if row][1:]
         data = Path(settings["data"]) if settings["data"] else samples.holding(listed[0] if listed else "")
         starts = (Path(settings.get("started in", "")), Path(), file.parent.parent)  # the two may have moved together
-        start = next((each for each in starts if data and (each / data).exists()), None)
+        start = next((each for each in starts if data and _is_there(each / data)), None)
         require(data, f"{file.parent} trained on a built-in sample, which cannot be read again from its list")
         require(start, f"{file} lists samples of {data}, which is not there; run this where the run was started")
         assert data and start

@@ -27,6 +27,10 @@ class WrongType(VmtError, TypeError):
     """An input is not of a type that stands for a picture, or for a text. No job goes on after it."""
 
 
+class Unreachable(VmtError):
+    """Remote data cannot be fetched. It is no fault of a file's, so a job stops rather than leave that file out."""
+
+
 class UnknownName(VmtError):
     """A name that is not among the choices."""
 

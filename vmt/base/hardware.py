@@ -5,6 +5,7 @@ import os
 import platform
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -92,12 +93,10 @@ def _native_precision(device: torch.device) -> torch.dtype:
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     if device.type == "cpu":  # emulated bf16 is seven times slower than fp32
         return torch.bfloat16 if cpu_has("avx512_bf16") else torch.float32
-    module = getattr(torch, device.type, None)
     if device.type == "xpu":
         return torch.bfloat16 if torch.xpu.is_bf16_supported(including_emulation=False) else torch.float16
-    supported: list[torch.dtype] = getattr(
-        module, "get_amp_supported_dtype", list
-    )()  # what autocast asks of other back ends
+    module: Any = getattr(torch, device.type, None)  # autocast asks the same of other back ends
+    supported = module.get_amp_supported_dtype() if hasattr(module, "get_amp_supported_dtype") else ()
     return next((each for each in (torch.bfloat16, torch.float16) if each in supported), torch.float32)
 
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,6 +16,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from vmt.base import world
 from vmt.base.errors import VmtError
 from vmt.base.threads import one_ahead
+from vmt.data.io import remote
 
 if TYPE_CHECKING:
     from vmt.data.batches import Batch, Draw, Source
@@ -33,7 +35,7 @@ def load_batches(
         sampler=_in_parts(draws, source.part_rows if workers else None),
         num_workers=workers,
         collate_fn=_unchanged,
-        worker_init_fn=_leave_signals_to_parent,
+        worker_init_fn=partial(_start_worker, remote.versions),
         generator=torch.Generator(),  # or starting would draw from the global one
     )
     batches = _joined(iter(loader), source.padding, pin)
@@ -101,7 +103,8 @@ def _unchanged(loaded: Any) -> Any:
     return loaded
 
 
-def _leave_signals_to_parent(worker: int) -> None:
+def _start_worker(versions: dict[str, remote.Version], worker: int) -> None:
+    remote.versions.update(versions)  # one that is spawned inherits nothing
     # Ctrl-C and schedulers signal the whole group, and the parent needs its workers until it has saved.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(60))

@@ -13,7 +13,7 @@ import torch
 
 from vmt.base import world
 from vmt.base.console import log, progress_bar
-from vmt.base.errors import require, some
+from vmt.base.errors import Unreachable, require, some
 from vmt.base.hardware import reuse_freed_memory
 from vmt.base.threads import core_count
 from vmt.base.transfers import has_streams
@@ -91,9 +91,7 @@ class _Loop:
         with _stop_requests() as signals, progress_bar(self.data.train.unit) as bar:
             task = bar.add_task("training", total=self.steps, completed=stepper.step, each=self.data.rows_per_step)
             self.logged_at = time.monotonic()
-            for batch in self.data.training(
-                config.seed, stepper.step, self.steps, self.workers, self._pin, self.team.share
-            ):
+            for batch in self._batches():
                 self.unlogged.append(stepper.take(self.data.train.on_device(batch, self.device)))
                 evaluating = stepper.step == self.join or (
                     stepper.step % evaluate_every == 0 and stepper.step < self.join
@@ -116,6 +114,17 @@ class _Loop:
                 bar.advance(task)
         self.objective.team = Team()
         return self._finish() if self.run.writes else self.best
+
+    def _batches(self) -> Iterator[Batch]:
+        start, seed = self.stepper.step, self.config.seed
+        try:
+            yield from self.data.training(seed, start, self.steps, self.workers, self._pin, self.team.share)
+        except Unreachable:
+            if world.size() == 1 and self.stepper.step > start:  # several would all have to take part in the save
+                self._log()
+                self._save()
+                log.info(f"saved at step {self.stepper.step:,}; the same command goes on from there")
+            raise
 
     def _announce(self) -> None:
         config, data = self.config, self.data

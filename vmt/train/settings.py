@@ -11,6 +11,7 @@ from vmt.base.errors import require
 from vmt.base.hardware import pick_device
 from vmt.base.ranges import BelowOne, NotNegative, Positive, Share, ranges_of
 from vmt.data.formats.hints import NO_HINTS, Hints
+from vmt.data.io.remote import Url, located
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,7 @@ class Settings:
     """What a recipe needs to read its data or to choose its defaults, which therefore cannot set it."""
 
     data: Path | None = None
-    """Training data. Without it, a small built-in sample is used."""
+    """Training data; tar shards may be an s3:// or https:// URL. Without it, a small built-in sample is used."""
     val: Path | None = None
     """Validation data. By default the data's own or, if it has none, a seeded share of it."""
     hints: Annotated[Hints, tyro.conf.OmitArgPrefixes] = NO_HINTS
@@ -89,8 +90,11 @@ class Settings:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
+            if isinstance(value, Path):
+                object.__setattr__(self, field.name, located(value))
             for each in ranges_of(field.type) if value is not None else ():
                 self.check(each.holds(value), field.name, each.wanted)
+        self.check(not isinstance(self.out, Url), "out", "a folder on a local or mounted disk")
         require(not (self.init and self.set), "--set changes a preset, so it cannot go with --init")
         for name in ("lora", "ewc"):
             require(self.init or not getattr(self, name), f"--{name} needs --init")

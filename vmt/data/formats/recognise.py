@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vmt.base.console import quiet
-from vmt.base.errors import VmtError, require
+from vmt.base.errors import Unreachable, VmtError, require
 from vmt.data.boxed import Boxed
 from vmt.data.captioned import Captioned
 from vmt.data.formats.annotations.coco import read_coco
@@ -24,6 +24,7 @@ from vmt.data.formats.shards import read_shards, shards_in
 from vmt.data.formats.split_names import split_named, to_evaluate
 from vmt.data.formats.tables.reading import of_pictures, open_sheets, read_sheets
 from vmt.data.formats.unread import unread_format
+from vmt.data.io.remote import Url, located
 from vmt.data.io.tables import TABLE_SUFFIXES
 from vmt.data.io.text import UndecodableText, codec
 from vmt.data.io.walk import files_in, holds, is_picture_name, subfolders
@@ -80,6 +81,8 @@ FORMATS: list[tuple[Reader, tuple[str, ...]]] = [
 
 
 def _recognise(data: Path, hints: Hints, kinds: Kinds) -> dict[str, Any]:
+    if isinstance(data, Url):
+        return read_shards(data, hints, kinds)
     if hints.format != "classes":
         data = _unwrapped(data)
     for read, names in FORMATS:
@@ -112,12 +115,13 @@ def find_any(data: Path, kinds: Kinds, hints: Hints = NO_HINTS, val: Path | None
 
     `val` takes the place of the data's own validation split.
     """
+    data = located(data)
     require(shards_in(data) or data.exists(), f"{data} does not exist")
     _ = codec(hints.encoding), hints.roles  # a wrong flag is refused whether or not this data needs it
     try:
         found = _recognise(data, hints, kinds)
     except VmtError as error:
-        clear = isinstance(error, UndecodableText) and data.is_dir()
+        clear = isinstance(error, Unreachable) or (isinstance(error, UndecodableText) and data.is_dir())
         raise error if clear or not (cause := _why_not(data, hints, kinds)) else VmtError(cause) from None
     if not found:
         raise VmtError(_why_not(data, hints, kinds) or _nothing_in(data, hints, kinds))
@@ -152,7 +156,7 @@ def _why_not(data: Path, hints: Hints, kinds: Kinds) -> str | None:
             if _recognise(data, hints, [Boxed]):
                 wanted = " or ".join(_KIND_NAMES[kind] for kind in kinds)
                 return f"{data} has boxes, which are for a detector, and no {wanted} for whole pictures"
-    return None if hints.roles else unread_format(data)
+    return None if hints.roles or isinstance(data, Url) else unread_format(data)
 
 
 def _nothing_in(data: Path, hints: Hints, kinds: Kinds) -> str:

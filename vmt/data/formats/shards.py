@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import tarfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -14,12 +15,16 @@ from braceexpand import braceexpand
 from vmt.base.console import FAULT, log, track
 from vmt.base.errors import VmtError, require, some
 from vmt.base.files import remembered, state_of
+from vmt.base.threads import ordered_map
 from vmt.data.captioned import Captioned, collect_captions
 from vmt.data.formats.class_names import class_names
 from vmt.data.formats.hints import Hints
 from vmt.data.formats.split_names import split_in_cell, split_named
 from vmt.data.formats.tables.cells import as_list
+from vmt.data.io import remote
+from vmt.data.io.blocks import open_remote
 from vmt.data.io.members import member_path
+from vmt.data.io.remote import Url, located
 from vmt.data.io.tables import as_cell
 from vmt.data.io.text import decode
 from vmt.data.io.walk import files_in, is_litter, is_picture_name
@@ -32,6 +37,7 @@ _FIELDS = {
 }
 _LONGEST_NOTE = 1 << 20
 _LISTING_VERSION = 3
+_MISSING = "missing"
 Samples = Iterable[tuple[str, dict[str, Any]]]
 
 
@@ -43,6 +49,8 @@ class _Member(NamedTuple):
 
 def shards_in(data: Path) -> list[Path]:
     """The shards that `data` names: one, a pattern such as `train-{000..099}.tar`, or a folder of them."""
+    if isinstance(data := located(data), Url):
+        return _remote_shards(data)
     if data.is_dir():
         return files_in(data, ".tar")
     if data.suffix.lower() != ".tar":
@@ -50,6 +58,19 @@ def shards_in(data: Path) -> list[Path]:
     found = [data] if data.exists() else list(map(Path, braceexpand(str(data), escape=False)))
     require(any(map(Path.exists, found)), f"{data} does not exist")
     return found
+
+
+def _remote_shards(data: Url) -> list[Path]:
+    """A folder's own shards or, if it has none, those of its subfolders that are named after splits."""
+    if data.suffix.lower() == ".tar":
+        found: list[Path] = [Url(each) for each in braceexpand(str(data), escape=False)]
+        require(any(remote.look_up(str(each)) for each in found), f"{data} does not exist")
+        return found
+    names = [Path(name) for name in remote.files_under(str(data))]
+    names = [name for name in names if name.suffix.lower() == ".tar" and not any(map(is_litter, name.parts))]
+    names = [name for name in names if not name.parent.name] or [it for it in names if split_named(it.parent.name)]
+    require(names, f"{data} has no .tar shards, which is all that vmt reads from a server")
+    return [data / name for name in names]
 
 
 def read_shards(data: Path, hints: Hints, kinds: Collection[type]) -> dict[str, Any]:
@@ -63,17 +84,20 @@ def read_shards(data: Path, hints: Hints, kinds: Collection[type]) -> dict[str, 
     splits = _by_split(shards, hints, any("split" in sample for sample in first))
     if not labelled or (captioned and hints.roles.keys() & {"label", "text"} == {"text"}):
         return {split: collect_captions(_captions(each), data) for split, each in sorted(splits.items())}
-    folder = shards[0].absolute().parent
+    folder = shards[0].parent if isinstance(shards[0], Url) else shards[0].absolute().parent
     listed = class_names([folder, folder.parent] if split_named(folder.name) else [folder], hints.encoding)
     names = {str(number): name for number, name in enumerate(listed)}
     return {split: _labelled(each, names) for split, each in sorted(splits.items())}
 
 
 def _by_split(shards: list[Path], hints: Hints, marked: bool) -> dict[str, Samples]:
-    """By the shards' names or, if those tell none and the samples are `marked`, by each one's `split`."""
+    """By the names of the shards or their folders or, if those tell none, by each `marked` sample's `split`."""
     named: dict[str, list[Path]] = {}
+    apart = len({shard.parent for shard in shards}) > 1
     for shard in shards:
-        named.setdefault(split_named(shard.stem) or "train", []).append(shard)
+        named.setdefault((apart and split_named(shard.parent.name)) or split_named(shard.stem) or "train", []).append(
+            shard
+        )
     (given,) = hints.roles.get("split", [""])
     if given == "none" or not (given or (marked and named.keys() == {"train"})):
         return {split: samples_in(each, hints) for split, each in named.items()}
@@ -109,11 +133,11 @@ def _labelled(samples: Samples, names: dict[str, str]) -> Labelled:
 
 def samples_in(shards: list[Path], hints: Hints) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each picture's path, with the lists `label` and `text` if it has them. What is left out is logged."""
-    for shard in track(shards, "listing", "shards", len(shards)):
-        listing = _listing(shard, hints)
+    listings = ordered_map(lambda shard: _listing(shard, hints), shards, 8 if isinstance(shards[0], Url) else 1)
+    for shard, listing in zip(shards, track(listings, "listing", "shards", len(shards)), strict=True):
         if listing["damage"]:
             damaged = f"is damaged ({listing['damage']}); using its first {len(listing['samples']):,} samples"
-            log.warning(f"{shard} {damaged if shard.exists() else 'is missing'}", extra=FAULT)
+            log.warning(f"{shard} {'is missing' if listing['damage'] == _MISSING else damaged}", extra=FAULT)
         if listing["bare"]:
             log.warning(f"{shard}: left out, as they have no picture: {some(listing['bare'], 3)}")
         for sample in listing["samples"]:
@@ -121,19 +145,22 @@ def samples_in(shards: list[Path], hints: Hints) -> Iterator[tuple[str, dict[str
 
 
 def _listing(shard: Path, hints: Hints) -> dict[str, Any]:
-    try:
-        key = [_LISTING_VERSION, state_of(shard.resolve()), hints.encoding, hints.roles]
-    except OSError as error:
-        return {"samples": [], "bare": [], "damage": error.strerror}
-    return remembered("shards", key, lambda: _scan(shard, hints))
+    if isinstance(shard, Url):
+        state = version.key if (version := remote.look_up(str(shard))) else None
+    else:
+        state = state_of(shard.resolve()) if os.path.exists(shard) else None
+    if state is None:
+        return {"samples": [], "bare": [], "damage": _MISSING}
+    return remembered("shards", [_LISTING_VERSION, state, hints.encoding, hints.roles], lambda: _scan(shard, hints))
 
 
 def _scan(shard: Path, hints: Hints) -> dict[str, Any]:
     members, damage, samples, bare = [], None, [], []
-    with shard.open("rb") as file:
+    with open_remote(str(shard)) if isinstance(shard, Url) else shard.open("rb") as file:
+        length = file.seek(0, os.SEEK_END)
+        file.seek(0)
         try:
             with tarfile.open(fileobj=file, mode="r:") as archive:
-                length = shard.stat().st_size
                 for member in archive:
                     if member.offset_data + member.size > length:
                         raise EOFError("it is cut short")

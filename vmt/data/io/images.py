@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
-from vmt.base.errors import UnreadableFile, WrongType
+from vmt.base.errors import Unreachable, UnreadableFile, WrongType
 from vmt.base.files import PathLike
 from vmt.data.io import colour, grey, opening
 from vmt.data.io.arrays import Tensor, channel_axis, from_array, is_array
@@ -49,7 +49,7 @@ def read_image(source: Picture, at_least: int | None = None) -> Image.Image:
                 return _as_shown(image, opening.load(image), None, shared=True)
             with _as_file(source) as file:
                 return _decode(file, at_least)
-    except (MemoryError, WrongType):  # no fault of a file's
+    except (MemoryError, WrongType, Unreachable):  # no fault of a file's
         raise
     except Exception as error:  # decoders raise many types on damaged files
         cause = _CAUSES.get(type(error)) or getattr(error, "strerror", None) or " ".join(str(error).split())

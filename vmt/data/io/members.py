@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from vmt.data.io import blocks, remote
 from vmt.data.io.parquet import mean_row_size, read_picture
 
 _IN_TAR = re.compile(r"(.+\.tar)#(\d+)\+(\d+)/.+", re.IGNORECASE | re.DOTALL)
@@ -13,8 +14,15 @@ def member_path(shard: str, offset: int, size: int, name: str) -> str:
     return f"{shard}#{offset}+{size}/{name}"
 
 
-def shard_of(path: str) -> str | None:
-    return match[1] if (match := _IN_TAR.fullmatch(path)) else None
+def block_of(path: str) -> tuple[str, int] | None:
+    """Its shard, and the number of the block in which it starts there."""
+    return (match[1], int(match[2]) // blocks.BLOCK) if (match := _IN_TAR.fullmatch(path)) else None
+
+
+def remote_stamp(path: str) -> str | None:
+    """For a picture in a remote shard: what changes when the shard does."""
+    version = remote.versions and (block := block_of(path)) and remote.versions.get(block[0])
+    return version.stamp if version else None
 
 
 def member_size(path: str) -> int | None:
@@ -34,6 +42,8 @@ def read_member(path: str) -> bytes | None:
         return read_picture(Path(match[1]), int(match[2]), int(match[3]))
     if not (match := _IN_TAR.fullmatch(path)):
         return None
+    if match[1] in remote.versions:
+        return blocks.read_range(match[1], int(match[2]), int(match[3]))
     with open(match[1], "rb") as file:
         file.seek(int(match[2]))
         return file.read(int(match[3]))

@@ -12,7 +12,7 @@ from vmt.data.augment.batched import augment, draws_for
 from vmt.data.augment.cropping import Cropper
 from vmt.data.batches import Batch, Draw
 from vmt.data.captioned import Captioned
-from vmt.data.io.members import shard_of
+from vmt.data.io.members import block_of
 from vmt.data.labelled import Labelled
 from vmt.data.processor import Processor
 from vmt.data.sources.files import Files
@@ -21,7 +21,7 @@ from vmt.data.text import Sequences
 
 _GROWTH_ENDS = 0.75
 _SIZE_STEP = 32
-_SHARDS_AT_ONCE = 64
+_BLOCKS_AT_ONCE = 512
 
 
 class Pictures(Files):
@@ -47,20 +47,19 @@ class Pictures(Files):
         self.crop = Cropper(paths, processor.image, augmentation) if augmentation else None
 
     def shuffled(self, order: np.random.Generator) -> np.ndarray:
-        """Of shards, a few at a time are read and mixed, so that the disk reads each once an epoch."""
-        mixed = super().shuffled(order)
-        if self._shards is None:
-            return mixed
-        turns = order.permutation(int(self._shards.max()) + 1) // _SHARDS_AT_ONCE
-        return mixed[turns[self._shards[self.pool.numpy()[mixed]]].argsort(kind="stable")]
+        """Of shards, blocks enter the mix one at a time and at random, so that each is read once an epoch."""
+        if self._blocks is None or self._blocks.max() < _BLOCKS_AT_ONCE:
+            return super().shuffled(order)
+        entries = order.permutation(int(self._blocks.max()) + 1)[self._blocks[self.pool.numpy()]]
+        return (entries + _BLOCKS_AT_ONCE * order.random(len(self))).argsort(kind="stable")
 
     @cached_property
-    def _shards(self) -> np.ndarray | None:
-        """The number of each path's shard."""
-        if not (len(self.paths) and shard_of(self.paths[0])):
+    def _blocks(self) -> np.ndarray | None:
+        """The number of each path's block, counted over all shards."""
+        if not (len(self.paths) and block_of(self.paths[0])):
             return None
-        numbers: dict[str | None, int] = {}
-        return np.fromiter((numbers.setdefault(shard_of(path), len(numbers)) for path in self.paths), np.int32)
+        numbers: dict[object, int] = {}
+        return np.fromiter((numbers.setdefault(block_of(path), len(numbers)) for path in self.paths), np.int32)
 
     def size_at(self, progress: float) -> tuple[int, int]:
         share = self.start_size + (1 - self.start_size) * progress / _GROWTH_ENDS
