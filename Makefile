@@ -26,7 +26,7 @@ lock:
 
 # With the machine's own Python and torch, and no network: see docs/performance.md.
 gpu:
-	PYTHON=$(PYTHON) benchmarks/gpu.sh
+	PYTHON=$(PYTHON) benchmarks/gpu.sh $(FLAGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

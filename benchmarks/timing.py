@@ -43,9 +43,16 @@ def race(
     for name in jobs if warm_up is None else warm_up:
         jobs[name]()
     times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
-    medians = {name: statistics.median(each[name] for each in times) for name in jobs}
+    return print_race(title, amount, unit, times, notes)
+
+
+def print_race(
+    title: str, amount: float, unit: str, times: list[dict[str, float]], notes: Mapping[str, str] | None
+) -> dict[str, float]:
+    """From each round's seconds by name."""
+    medians = {name: statistics.median(each[name] for each in times) for name in times[0]}
     print(title)
-    for name in jobs:
+    for name in medians:
         ratios = [next(iter(each.values())) / each[name] for each in times]
         took = medians[name]
         rate = f"{amount / took:9.1f} {unit}/s" if amount else f"{took:9.2f} s"

@@ -31,9 +31,9 @@ PEERS = {
 Step = Callable[[Batch], object]
 
 
-def random_batch(count: int, size: int, device: torch.device) -> Batch:
-    """Captions are 20 tokens long, padded to 77."""
-    ids = F.pad(F.pad(torch.randint(1000, (count, 1, 19)), (0, 1), value=49407), (0, 57))
+def random_batch(count: int, size: int, device: torch.device, padded: bool = True) -> Batch:
+    """The longest caption has 32 tokens. open_clip's tokenizer pads to 77, and vmt's loader does not."""
+    ids = F.pad(F.pad(torch.randint(1000, (count, 1, 31)), (0, 1), value=49407), (0, 45 * padded))
     batch = {
         "pixels": torch.randint(256, (count, size, size, 3), dtype=torch.uint8),
         "labels": torch.randint(1000, (count, 1)),
@@ -53,12 +53,17 @@ def peer_model(preset: str, size: int, device: torch.device) -> nn.Module:
     return timm.create_model(PEERS[preset], img_size=size, drop_path_rate=0.0).to(device)
 
 
+def _planes(pixels: torch.Tensor) -> torch.Tensor:
+    """Laid out as timm's loader gives them, so that one compiled step serves both."""
+    return pixels.permute(0, 3, 1, 2).contiguous() / 255
+
+
 def peer_step(preset: str, size: int, device: torch.device, compiled: bool) -> Step:
     model = peer_model(preset, size, device)
     optimizer, run = torch.optim.AdamW(model.parameters(), fused=True), torch.compile(model) if compiled else model
 
     def step(batch: Batch) -> None:
-        pixels = batch["pixels"] if batch["pixels"].is_floating_point() else batch["pixels"].permute(0, 3, 1, 2) / 255
+        pixels = batch["pixels"] if batch["pixels"].is_floating_point() else _planes(batch["pixels"])
         with autocast(device, pick_precision(device)):
             if preset.startswith("clip"):
                 images, texts, scale = run(pixels, batch["ids"][:, 0])

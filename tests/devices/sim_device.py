@@ -260,10 +260,11 @@ class Graph:
     def capture_begin(self, capture_error_mode="global"):
         if here.stream is None:
             raise RuntimeError("graphs must be captured on a side stream")
-        self.steps, self.undo, here.graph = [], [], self
+        self.steps, self.undo, self.draws, here.graph = [], [], Sim.generator.get_state(), self
 
     def capture_end(self):
         here.graph = None
+        Sim.generator.set_state(self.draws)
         for tensor, before in reversed(self.undo):
             if tensor.shape == before.shape:
                 tensor.copy_(before)

@@ -146,9 +146,10 @@ def test_decoding_replays_a_graph_and_gives_the_same_tokens(preset, changes, sea
 
 
 def test_a_step_that_waits_runs_without_a_graph(accelerator):
-    if not (stand_in() and replaying.has_graphs(accelerator)):
-        pytest.skip("it needs the stand-in's graphs")
+    if not replaying.has_graphs(accelerator):
+        pytest.skip("it has no graphs")
     total = torch.zeros(1, device=accelerator)
     step = replaying.Replayed(lambda x: total.add_(x) * x.item())
     found = [step(torch.full((1,), 2.0, device=accelerator)).item() for _ in range(12)]
     assert found == [4.0 * count for count in range(1, 13)]
+    assert 0 < torch.rand(99, device=accelerator).mean().item() < 1

@@ -10,6 +10,7 @@ import vmt
 from tests.devices.runs import RUNS, train
 from tests.devices.waiting import noting_waits, stand_in
 from tests.helpers import ROOT, history
+from vmt.infer.replaying import Replayed, has_graphs
 from vmt.tasks.classification.objective import Classification
 from vmt.tasks.text.objectives import LanguageModelling
 from vmt.train.optimizers import make_optimizer
@@ -62,6 +63,25 @@ def test_a_run_never_waits_in_a_step_and_resumes_and_reports(name, inputs, devic
 def stepper_for(objective, device, **settings):
     settings = Settings(device=str(device), **settings)
     return Stepper(objective, make_optimizer(objective.model, settings), settings, 10)
+
+
+def test_replayed_steps_learn_what_plain_ones_do(accelerator, monkeypatch):
+    replays, capture = [], Replayed._capture
+    monkeypatch.setattr(Replayed, "_capture", lambda it, inputs: (capture(it, inputs), replays.append(it._captured)))
+
+    def losses(compile, mixup=0.0):
+        torch.manual_seed(0)
+        objective = Classification(vmt.create("vit_micro", depth=2, drop_path=0.5), mixup=mixup)
+        stepper, draws, found = stepper_for(objective, accelerator, compile=compile), torch.Generator(), []
+        stepper.steps = 30
+        for side in [16] * 12 + [32] * 12:
+            pixels, labels = (torch.randint(256, it, generator=draws) for it in ((4, side, side, 3), (4, 1)))
+            found.append(stepper.take({"pixels": pixels.byte().to(accelerator), "labels": labels.to(accelerator)}))
+        return [each["loss"].item() for each in found]
+
+    assert losses("auto") == pytest.approx(losses("off"), abs=1e-3)
+    assert [bool(each) for each in replays] == [True, True] * has_graphs(accelerator)
+    assert losses("auto", mixup=1.0) == pytest.approx(losses("off", mixup=1.0), abs=1e-3)  # it draws on the host
 
 
 def test_distilling_text_never_waits(accelerator):

@@ -53,9 +53,9 @@ def test_two_machines_train_from_s3_and_resume_after_one_is_killed(machines, sha
         for rank, machine in enumerate(machines):
             own = {"VMT_CACHE": str(tmp_path / f"cache-{rank}"), "GLOO_SOCKET_IFNAME": "cable", "OMP_NUM_THREADS": "1"}
             line = (
-                f"-m torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr {ADDRESSES[0]} --master-port {port}"
-                f" recipes/vit_imagenet.py --data {url} --out {out} --model vit_micro --device cpu --workers 0"
-                " --batch-size 8 --epochs 12 --evaluations 2 --save-every 5"
+                f"-m torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr {ADDRESSES[0]}"
+                f" --master-port {port} recipes/vit_imagenet.py --data {url} --out {out} --model vit_micro"
+                " --device cpu --workers 0 --batch-size 8 --epochs 12 --evaluations 2 --save-every 5"
             )
             environment = os.environ | server.environment | own
             log = running.enter_context((tmp_path / f"{port}-{rank}.log").open("w"))

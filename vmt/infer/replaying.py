@@ -1,4 +1,4 @@
-"""CUDA graphs for decoding, where launching a step's many small kernels takes longer than running them."""
+"""CUDA graphs, for steps whose many small kernels take longer to launch than to run."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,40 +17,47 @@ def has_graphs(device: torch.device) -> bool:
     return hasattr(torch.get_device_module(device), "CUDAGraph")
 
 
-class Replayed:
-    """Calls `function` and, once it has been called often enough, replays its kernels instead.
+class Replayed[R]:
+    """Calls `function` and, once it has had inputs of one shape often enough in a row, replays its kernels instead.
 
-    So `function` must keep its shapes, change its state in place, and never wait for the device. If it does wait,
-    the capture fails, and the calls go on. Each replay overwrites the result of the one before.
+    So `function` must change its state in place, and never wait for the device. If it does wait, or draws from the
+    host's generator, the calls go on without a graph. Each replay overwrites the result of the one before.
     """
 
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, function: Callable[..., R]) -> None:
         self.function, self._calls = function, 0
-        self._graph: Any = None
+        self._shapes: list[torch.Size] = []
+        self._captured: tuple[Any, list[Tensor], R] | None = None
 
-    def __call__(self, given: Tensor) -> Tensor:
+    def __call__(self, *given: Tensor) -> R:
+        if (shapes := [each.shape for each in given]) != self._shapes:
+            self._shapes, self._calls, self._captured = shapes, 0, None
         self._calls += 1
         if self._calls == _CALLS_BEFORE_CAPTURE:  # libraries set themselves up for each stream, which a capture forbids
-            with _on_side_stream(given.device):
-                return self.function(given)
+            with _on_side_stream(given[0].device):
+                return self.function(*given)
         if self._calls == _CALLS_BEFORE_CAPTURE + 1:
-            with _on_side_stream(given.device), suppress(RuntimeError):
-                self._capture(given)
-        if self._graph is None:
-            return self.function(given)
-        self._input.copy_(given)
-        self._graph.replay()
-        return self._output
+            with _on_side_stream(given[0].device), suppress(RuntimeError):
+                self._capture([each.clone() for each in given])
+        if self._captured is None:
+            return self.function(*given)
+        graph, inputs, result = self._captured
+        for kept, new in zip(inputs, given, strict=True):
+            kept.copy_(new)
+        graph.replay()
+        return result
 
-    def _capture(self, like: Tensor) -> None:
-        self._input, graph = like.clone(), torch.get_device_module(like.device).CUDAGraph()
+    def _capture(self, inputs: list[Tensor]) -> None:
+        graph, draws = torch.get_device_module(inputs[0].device).CUDAGraph(), torch.get_rng_state()
         with torch.inference_mode(False):  # it makes tensors that a later capture, in training, changes
             graph.capture_begin(capture_error_mode="thread_local")  # other threads may be pinning memory
         try:
-            self._output = self.function(self._input)
+            result = self.function(*inputs)
         finally:
+            drew = not torch.get_rng_state().equal(draws)
+            torch.set_rng_state(draws)
             graph.capture_end()
-        self._graph = graph
+        self._captured = None if drew else (graph, inputs, result)
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from vmt.nn.windows import Windowed
 _MOST_GRAPHS = 256  # torch stops at 8 for one function, and all blocks share `forward`
 
 
-def compile_blocks(model: nn.Module, graphs: bool = False) -> None:
-    """In place, once the model is on its device. With `graphs`, each block on CUDA is replayed as a CUDA graph."""
+def compile_blocks(model: nn.Module) -> None:
+    """In place, once the model is on its device."""
     from torch._dynamo import config
 
     config.recompile_limit = max(config.recompile_limit, _MOST_GRAPHS)
@@ -27,7 +27,7 @@ def compile_blocks(model: nn.Module, graphs: bool = False) -> None:
     for block in _blocks(model):
         # Which tokens share a window follows from the grid, so those blocks get a graph for each size.
         fixed = any(isinstance(each, Windowed) for each in block.modules())
-        block.compile(mode="reduce-overhead" if graphs else None, dynamic=False if fixed else None)
+        block.compile(dynamic=False if fixed else None)
 
 
 @contextmanager

@@ -22,6 +22,8 @@ class Objective:
     """The processes that share the work. `fit` sets it."""
     collects = False
     """Whether `evaluate` passes its results through `team.collect`, so that processes can share its batches."""
+    replayable = True
+    """False if `loss` waits for the device, so that no CUDA graph of it is tried."""
     teacher: Model | None = None
     """A frozen model that `loss` also runs. It is compiled together with the one that trains."""
 

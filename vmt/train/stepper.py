@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vmt.base import world
 from vmt.base.console import log
 from vmt.base.errors import require
 from vmt.base.hardware import seed_device
 from vmt.base.transfers import has_streams
 from vmt.data.batches import Batch, derive_seed, rows_of
+from vmt.infer.replaying import Replayed, has_graphs
 from vmt.models.base import Model
 from vmt.passes.checkpointing import checkpoint_blocks
 from vmt.passes.compiling import compile_blocks, why_not_compilable
@@ -61,12 +63,14 @@ class Stepper:
         self._anchors = {
             name: [self.team.part(each, self.weights[name]) for each in pair] for name, pair in anchors.items()
         }
+        self._names: list[str] = []
+        self._replayed = Replayed(self._backward) if self._replays() else None
 
     def _rewrite(self) -> None:
         if self.settings.checkpointing:
             checkpoint_blocks(self.model)
         if self._compiles():
-            compile_blocks(self.model, graphs=self.settings.compile == "graphs")
+            compile_blocks(self.model)
             teacher = self.objective.teacher
             if teacher and teacher.device.type != "cpu":  # on a CPU, its back end has lowered it
                 compile_blocks(teacher)
@@ -80,6 +84,24 @@ class Stepper:
             log.warning(f"training without torch.compile, which does not work here ({cause})")
         return not cause
 
+    def _replays(self) -> bool:
+        """A graph repeats what Python did once. Only of vmt's own code is it known that every step does the same."""
+        how, parts = self.settings.compile, (self.objective, *self.model.modules())
+        own = all(type(each).__module__.startswith(("vmt.", "torch.")) for each in parts)
+        possible = has_graphs(self.model.device) and world.size() == 1 and self.objective.replayable
+        return possible and (how == "graphs" or (how != "off" and own and not self.settings.checkpointing))
+
+    def _backward(self, *tensors: Tensor) -> tuple[Metrics, dict[str, Tensor]]:
+        """The metrics and gradients of a batch, given as its tensors."""
+        batch, gradients = dict(zip(self._names, tensors, strict=True)), {}
+        try:
+            metrics = self.objective.backward(batch, math.ceil(rows_of(batch) / self.micro_batches), self.scaler.scale)
+        finally:  # a capture that fails must leave none behind
+            for name in self._trained:
+                if (weight := self.weights[name]).grad is not None:
+                    gradients[name], weight.grad = self.team.own(weight.grad).contiguous(), None
+        return metrics, gradients
+
     def take(self, batch: Batch) -> Metrics:
         share = lr_factor(self.step, self.steps, self.settings.warmup, self.settings.schedule)
         for group, peak in zip(self.optimizer.param_groups, self._peaks, strict=True):
@@ -89,10 +111,11 @@ class Stepper:
         self.step += 1
         if not (batch := self.team.begin(batch, self.micro_batches)):
             return {}
-        if self.settings.compile == "graphs":
-            torch.compiler.cudagraph_mark_step_begin()
-        metrics = self.objective.backward(batch, math.ceil(rows_of(batch) / self.micro_batches), self.scaler.scale)
-        norm = self._prepare_gradients()
+        self._names = list(batch)
+        replayed = self._replayed if self.micro_batches == 1 else None  # a graph keeps memory that evaluation needs
+        metrics, gradients = (replayed or self._backward)(*batch.values())
+        metrics = {name: value.clone() for name, value in metrics.items()}
+        norm = self._prepare(gradients)
         skip = ~(norm + metrics["loss"]).isfinite()
         if getattr(self.optimizer, "_step_supports_amp_scaling", False):
             self.optimizer.found_inf = skip.float()  # type: ignore[attr-defined]
@@ -108,15 +131,12 @@ class Stepper:
             torch._foreach_lerp_(list(self.ema.values()), [self.own[name] for name in self.ema], 1 - decay)
         return metrics | {"grad_norm": norm, "skipped": skip.float()}
 
-    def _prepare_gradients(self) -> Tensor:
+    def _prepare(self, gradients: dict[str, Tensor]) -> Tensor:
         """Hand them to the optimizer: unscaled, with any pull towards old weights, and clipped. Gives their norm."""
-        gradients = {}
-        for name in self._trained:
-            weight, own = self.weights[name], self.own[name]
-            if weight.grad is not None:
-                own.data = self.team.own(weight)  # FSDP2 moves a padded shard when it first runs
-                gradients[name] = own.grad = self.team.own(weight.grad).contiguous()
-                weight.grad = None
+        for name, gradient in gradients.items():
+            if self.team.sharded:  # FSDP2 moves a padded shard when it first runs
+                self.own[name].data = self.team.own(self.weights[name])
+            self.own[name].grad = gradient
         values, like = list(gradients.values()), [self.weights[name] for name in gradients]
         if self.scaler.is_enabled():  # an overflow in one process's shard must lower the scale of all
             values[0] += 0 * self.team.norm(values, like)

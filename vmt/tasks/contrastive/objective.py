@@ -63,10 +63,11 @@ class Contrastive(Objective):
         """
         team = self.team
         *early, last = team.split(batch, rows)
-        seed = int(torch.randint(1 << 62, ()))
+        seed = int(torch.randint(1 << 62, ())) if early else 0
 
         def embed(part: Batch, number: int) -> tuple[Tensor, Tensor]:
-            seed_device(self.model.device, seed + number)
+            if early:
+                seed_device(self.model.device, seed + number)
             with self.model.autocast():
                 return self.embed(part)
 

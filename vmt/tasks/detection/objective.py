@@ -23,7 +23,7 @@ class Detection(Objective):
     """
 
     model: DETR
-    collects = True
+    collects, replayable = True, False
 
     def __init__(self, model: DETR, val: Boxed, dense: float = 0.0) -> None:
         super().__init__(model)
