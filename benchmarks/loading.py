@@ -15,6 +15,7 @@ from timm.data.loader import fast_collate
 
 import vmt
 from benchmarks.timing import hardware, race
+from vmt.base.hardware import reuse_freed_memory
 from vmt.data.augment import Augmentation
 from vmt.data.batches import Draw
 from vmt.data.sources.pictures import Pictures
@@ -59,5 +60,6 @@ def main(photos: Path, folder: Path) -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     print(hardware())
+    reuse_freed_memory()  # for both sides
     with tempfile.TemporaryDirectory() as made:
         main(Path(sys.argv[1]), Path(made))

@@ -18,7 +18,7 @@ from vmt.data.augment import Augmentation
 from vmt.data.augment.batched import augment, draws_for
 from vmt.data.augment.cropping import Cropper, random_box
 from vmt.data.augment.randaugment import OPERATIONS
-from vmt.data.decoded import Decoded
+from vmt.data.decoded import Decoded, whole
 from vmt.data.inputs.images import Images
 from vmt.data.strings import Strings
 
@@ -128,7 +128,7 @@ def decode(path):
 
 def fill(kept):
     for index in range(len(kept.paths)):
-        kept[index]
+        kept.part(index, whole)
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
@@ -140,7 +140,8 @@ def test_what_a_worker_decodes_is_kept_for_all(tmp_path, start):
     worker.join()
     for path in paths:
         os.remove(path)
-    assert all(np.array_equal(kept[index], each) for index, each in enumerate(expected))
+    cut = slice(3, 9), slice(2, 5)
+    assert all(np.array_equal(kept.part(index, lambda *_: cut), each[cut]) for index, each in enumerate(expected))
     assert not pickle.loads(pickle.dumps(kept)).keeps
 
 
@@ -148,7 +149,7 @@ def test_what_does_not_fit_is_decoded_again(tmp_path, monkeypatch):
     paths = Strings(map(str, sorted(write_classes(tmp_path, red=20).rglob("*.png"))))
     Image.new("RGB", (400, 400), "blue").save(paths[1])  # beyond its slot, and not among those sampled
     kept = Decoded(paths, decode)
-    assert all(np.array_equal(kept[index], decode(paths[index])) for index in (2, 1, 1, 2))
+    assert all(np.array_equal(kept.part(index, whole), decode(paths[index])) for index in (2, 1, 1, 2))
     monkeypatch.setattr(decoded, "_room", lambda: 1000)
     assert kept.keeps
     assert not Decoded(paths, decode).keeps

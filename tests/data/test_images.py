@@ -19,6 +19,7 @@ from vmt.base.errors import UnreadableFile
 from vmt.data.augment import Augmentation
 from vmt.data.augment.cropping import Cropper
 from vmt.data.io import images
+from vmt.data.io.images import plain_jpeg
 from vmt.data.io.walk import subfolders, walk
 from vmt.data.strings import Strings
 
@@ -235,3 +236,16 @@ def test_a_huge_picture_is_turned_strip_by_strip(orientation, awkward, monkeypat
     monkeypatch.setattr(images, "_STRIP", 7 * 240)
     monkeypatch.setattr(images, "_HUGE", 1000)
     assert vmt.read_image(path) == whole
+
+
+def test_the_quick_route_for_plain_jpegs_gives_the_same_pixels_or_none(awkward, tmp_path):
+    photo, draws = photos()[0].resize((203, 150)), np.random.default_rng(0)
+    sound = [encoded(photo, "JPEG", subsampling=each, progressive=each == 1) for each in range(3)]
+    cut = [each[: draws.integers(len(each))] + tail for each in 5 * sound for tail in (b"", b"\xff\xd9", bytes(9000))]
+    for number, data in enumerate(sound + cut):
+        (tmp_path / f"{number}.jpg").write_bytes(data)
+    paths = map(str, [*tmp_path.iterdir(), *awkward.folder.rglob("*")])
+    found = {path: pixels for path in paths if (pixels := plain_jpeg(path, lambda size: True)) is not None}
+    assert {str(tmp_path / f"{number}.jpg") for number in range(3)} <= found.keys()
+    assert all(np.array_equal(pixels, vmt.read_image(path)) for path, pixels in found.items())
+    assert plain_jpeg(str(tmp_path / "0.jpg"), lambda size: size != (203, 150)) is None

@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from vmt.base.errors import VmtError
 
@@ -27,10 +27,7 @@ class _Result(Protocol):
         """A small drawing of its picture, if it has one, and a caption."""
 
 
-R = TypeVar("R", bound=_Result)
-
-
-class Results(list[R]):
+class Results[R: _Result](list[R]):
     """A list of results. In a notebook, it shows the first 24 as pictures with their answers."""
 
     _in_memory: Sequence[tuple[R, object]] = ()

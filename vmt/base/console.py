@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn
 
 from vmt.base import world
 from vmt.base.errors import VmtError, require
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress
 
-T = TypeVar("T")
 FAULT = {"fault": True}
 log = logging.getLogger("vmt")
 _NO_MEMORY = "(?i)out of memory|(can't|cannot|failed to) allocate memory|bad_alloc|worker .* killed by signal: Killed"
@@ -62,7 +61,7 @@ def progress_bar(unit: str) -> "Progress":
     )
 
 
-def track(items: Iterable[T], doing: str, unit: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], doing: str, unit: str, total: int | None = None) -> Iterator[T]:
     with progress_bar(unit) as bar:
         yield from bar.track(items, total, description=doing)
 

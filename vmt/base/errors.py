@@ -2,9 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
-T = TypeVar("T")
 NOT_NUMBERS = "the model's outputs are not numbers; its weights may be damaged"
 
 
@@ -46,7 +44,7 @@ def some(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
-def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
+def choose[T](kind: str, name: str, options: Mapping[str, T]) -> T:
     """`options[name]`, or an error that offers the names that exist."""
     if name in options:
         return options[name]

@@ -7,12 +7,11 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from vmt.base.errors import VmtError
 from vmt.base.outputs import claimed, replacing
 
-T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 
@@ -62,6 +61,6 @@ def cached_bytes(topic: str, key: object, compute: Callable[[], bytes]) -> bytes
     return content
 
 
-def remembered(topic: str, key: object, compute: Callable[[], T]) -> T:
+def remembered[T](topic: str, key: object, compute: Callable[[], T]) -> T:
     """The same, for a value that JSON can hold."""
     return json.loads(cached_bytes(topic, key, lambda: json.dumps(compute()).encode()))

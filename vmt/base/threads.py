@@ -6,18 +6,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def chunks[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     return iter(lambda: list(islice(iterator, size)), [])
 
 
-def ordered_map(
+def ordered_map[T, R](
     function: Callable[[T], R], items: Iterable[T], workers: int, start: Callable[[], None] | None = None
 ) -> Iterator[R]:
     """`map` on threads, reading only a little ahead of its consumer."""
@@ -34,7 +30,7 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
+def one_ahead[T](items: Iterator[T]) -> Iterator[T]:
     """Each item is fetched on a thread while its consumer works on the one before.
 
     The thread is a daemon, unlike a pool's, so that an item that never comes cannot hold up the exit.

@@ -4,11 +4,9 @@ import atexit
 import os
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
-from typing import Any, TypeVar
+from typing import Any
 
 from vmt.base.errors import require
-
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -38,7 +36,7 @@ def join(device_type: str = "cpu") -> None:
         atexit.register(dist.destroy_process_group)
 
 
-def from_all(value: T) -> list[T]:
+def from_all[T](value: T) -> list[T]:
     """Each process's value, by rank."""
     import torch.distributed as dist
 
@@ -47,11 +45,11 @@ def from_all(value: T) -> list[T]:
     return values
 
 
-def my_turns(items: Iterator[T]) -> Iterator[T]:
+def my_turns[T](items: Iterator[T]) -> Iterator[T]:
     return islice(items, rank(), None, size())
 
 
-def in_turn(results: Iterator[T]) -> Iterator[T]:
+def in_turn[T](results: Iterator[T]) -> Iterator[T]:
     """On the first process, the results of all processes' `my_turns` in the items' order. On others, none."""
     if size() == 1:
         yield from results

@@ -1,5 +1,6 @@
 """Batches whose content depends only on the seed and the step, so that a run can resume anywhere."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -46,7 +47,7 @@ class Draw:
     """The share of the run that is done."""
 
     def seed_of(self, index: int) -> int:
-        return derive_seed(self.seed, self.epoch, index)
+        return int.from_bytes(hashlib.blake2b(b"%d %d %d" % (self.seed, self.epoch, index), digest_size=8).digest())
 
 
 class Source:

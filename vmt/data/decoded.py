@@ -17,13 +17,16 @@ from vmt.base import world
 from vmt.base.errors import UnreadableFile
 from vmt.data.strings import Strings
 
+Cut = Callable[[int, int], tuple[slice, slice]]
+"""From a picture's height and width, the rows and columns that are wanted."""
+
 _SHAPE = struct.Struct("qq")
 _SAMPLED = 8
 _SPARE = 4  # a picture's slot over the largest of those sampled
 
 
 class Decoded:
-    """What `decode` gives for each path, as (height, width, 3) in bytes, whether it is kept or not.
+    """Parts of what `decode` gives for each path. They are the same whether it is kept or not.
 
     If all of them fit in half of the free memory and disk, they are kept in a nameless, sparse file with a slot for
     each. Workers share it through the page cache, so it needs no shared memory, and a killed run leaves nothing.
@@ -45,21 +48,24 @@ class Decoded:
     def keeps(self) -> bool:
         return self._file is not None
 
-    def __getitem__(self, index: int) -> np.ndarray:
+    def part(self, index: int, cut: Cut) -> np.ndarray:
+        """(rows, columns, 3) in bytes. Of a kept picture, only those rows are read."""
         if self._file is None:
-            return self.decode(self.paths[index])
+            pixels = self.decode(self.paths[index])
+            return pixels[cut(*pixels.shape[:2])]
         file, start = self._file.fileno(), index * self._slot
         height, width = _SHAPE.unpack(os.pread(file, _SHAPE.size, start).ljust(_SHAPE.size, b"\0"))
         if height and width:
-            pixels = np.empty((height, width, 3), np.uint8)
-            os.preadv(file, [pixels.data], start + _SHAPE.size)
-            return pixels
+            rows, columns = cut(height, width)
+            pixels = np.empty((rows.stop - rows.start, width, 3), np.uint8)
+            os.preadv(file, [pixels.data], start + _SHAPE.size + 3 * width * rows.start)
+            return pixels[:, columns]
         pixels = self.decode(self.paths[index])
         with suppress(OSError):  # with a full disk, it is only slower
             fits = _SHAPE.size + pixels.nbytes <= self._slot
             if fits and os.pwrite(file, pixels.data, start + _SHAPE.size) == pixels.nbytes:
                 os.pwrite(file, _SHAPE.pack(*pixels.shape[:2]), start)  # last, as it marks the slot as whole
-        return pixels
+        return pixels[cut(*pixels.shape[:2])]
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker that is spawned, and not forked, is handed the file. Any other copy keeps nothing."""
@@ -75,6 +81,10 @@ class Decoded:
         self._file = None
 
     __del__ = forget
+
+
+def whole(height: int, width: int) -> tuple[slice, slice]:
+    return slice(0, height), slice(0, width)
 
 
 def _room() -> float:

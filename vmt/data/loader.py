@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from vmt.base import world
 from vmt.base.errors import VmtError
+from vmt.base.hardware import reuse_freed_memory
 from vmt.base.threads import one_ahead
 from vmt.data.io import remote
 
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from vmt.data.batches import Batch, Draw, Source
 
 _SHARED_MEMORY = "/dev/shm"
+# Not Python's default: each of its workers imports torch anew, is sent the whole source, and runs the user's script.
+_START = "fork" if sys.platform == "linux" else None
 _WORTH_SHARING = 1 << 18  # bytes
 
 
@@ -34,6 +38,7 @@ def load_batches(
         batch_size=None,
         sampler=_in_parts(draws, source.part_rows if workers else None),
         num_workers=workers,
+        multiprocessing_context=_START if workers else None,
         collate_fn=_unchanged,
         worker_init_fn=partial(_start_worker, remote.versions),
         generator=torch.Generator(),  # or starting would draw from the global one
@@ -105,6 +110,7 @@ def _unchanged(loaded: Any) -> Any:
 
 def _start_worker(versions: dict[str, remote.Version], worker: int) -> None:
     remote.versions.update(versions)  # one that is spawned inherits nothing
+    reuse_freed_memory()
     # Ctrl-C and schedulers signal the whole group, and the parent needs its workers until it has saved.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(60))

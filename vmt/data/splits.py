@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -30,11 +30,8 @@ class _Samples(Protocol):
     def digest(self) -> str: ...
 
 
-S = TypeVar("S", bound=_Samples)
-
-
 @dataclass(frozen=True)
-class Splits(Generic[S]):
+class Splits[S: _Samples]:
     train: S
     val: S
     held_out: bool = False
@@ -61,7 +58,7 @@ def with_held_out(splits: Splits[Labelled]) -> Labelled:
     return splits.train.followed_by(splits.val.take(np.arange(len(splits.val)).repeat(2)))
 
 
-def with_validation(train: S, val: S | None, seed: int) -> Splits[S]:
+def with_validation[S: _Samples](train: S, val: S | None, seed: int) -> Splits[S]:
     """Without `val`, a tenth of the pictures is held out."""
     if val is None:
         kept, held = hold_out(train.inputs, np.zeros(len(train.inputs), int), seed, share=0.1)

@@ -1,6 +1,6 @@
 """`optimize`: the passes that make each mode."""
 
-from typing import Literal, TypeVar
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -20,7 +20,6 @@ from vmt.passes.merging import merge_tokens
 from vmt.passes.rewrite import twin
 from vmt.passes.slicing import slice_stacks
 
-M = TypeVar("M", bound=Model)
 Mode = Literal["exact", "balanced", "fastest"]
 
 BACKENDS = {"cpu": onednn}
@@ -45,7 +44,7 @@ def load(source: PathLike) -> Model:
 
 
 @torch.no_grad()
-def optimize(
+def optimize[M: Model](
     model: M, mode: Mode = "balanced", calibration: Tensor | None = None, device: str | torch.device | None = None
 ) -> M:
     """A faster model with the same methods, for inference only. `model` is unchanged.
@@ -67,7 +66,7 @@ def optimize(
 
 
 @torch.no_grad()
-def for_inference(model: M, mode: Mode, device: str | torch.device | None = None) -> M:
+def for_inference[M: Model](model: M, mode: Mode, device: str | torch.device | None = None) -> M:
     """What `optimize` gives, less the work that only saving needs."""
     require(not is_packed(model), "this model is optimized already; give the one that it came from")
     target = model.device if device is None else pick_device(device)
@@ -108,7 +107,7 @@ def unpacked(model: Model) -> Model:
     return plain
 
 
-def plain_twin(model: M) -> M:
+def plain_twin[M: Model](model: M) -> M:
     """A copy that shares the tensors, with any adapters merged."""
     plain = twin(model)
     merge_adapters(plain)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,8 +20,6 @@ from vmt.data.inputs.kind import InputKind
 from vmt.models.base import Model
 from vmt.passes.compiling import compiled, why_not_compilable
 
-T = TypeVar("T")
-R = TypeVar("R")
 Outcome = tuple[str, Tensor | UnreadableFile]
 """An input's name, with its row of the output or the reason that it has none."""
 
@@ -35,7 +33,7 @@ _MOST_STREAMS = 8  # beyond this, threads queue for the interpreter
 _thread_setting = threading.Lock()
 
 
-def map_streams(function: Callable[[T], R], batches: Iterable[T], device: torch.device) -> Iterator[R]:
+def map_streams[T, R](function: Callable[[T], R], batches: Iterable[T], device: torch.device) -> Iterator[R]:
     """Apply a model to batches. On a CPU each core takes a batch of its own.
 
     That is faster than sharing each product between cores: none waits for another, and one decodes

@@ -1,12 +1,10 @@
 """What layers keep between steps of decoding: KV caches and recurrent states."""
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
-
-S = TypeVar("S", bound="LayerState")
 
 
 class LayerState:
@@ -70,7 +68,7 @@ class Cache:
         self.length: int | None = 0
         self._states: dict[nn.Module, LayerState] = {}
 
-    def state(self, layer: nn.Module, make: Callable[[], S]) -> S:
+    def state[S: "LayerState"](self, layer: nn.Module, make: Callable[[], S]) -> S:
         """The layer's own part, which `make` gives on the first pass."""
         if layer not in self._states:
             self._states[layer] = make()

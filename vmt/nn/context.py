@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +11,8 @@ from vmt.nn.cache import Cache
 from vmt.ops.attention import additive, causal_visibility
 from vmt.ops.positions import Grid, positions_of
 
-Forward = TypeVar("Forward")
 
-
-def narrows(forward: Forward) -> Forward:
+def narrows[Forward](forward: Forward) -> Forward:
     """Marks a `forward` that gives only the rows of `ctx.keep`, to save work. An override does not inherit the mark."""
     vars(forward)["narrows"] = True
     return forward

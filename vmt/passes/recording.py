@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,6 @@ from vmt.nn.windows import Windowed
 from vmt.ops.positions import Grid
 from vmt.passes.rewrite import twin
 
-M = TypeVar("M", bound=nn.Module)
-
 
 @dataclass(frozen=True)
 class Record:
@@ -24,7 +22,7 @@ class Record:
     """Of the whole picture, if the keys lie on one."""
 
 
-def record_attention(model: M, run: Callable[[M], Tensor], explain: bool = False) -> dict[str, Record]:
+def record_attention[M: nn.Module](model: M, run: Callable[[M], Tensor], explain: bool = False) -> dict[str, Record]:
     """What each attention does during `run`, by its module's name, in order.
 
     With `explain`, `run` gives a number, and each weight is scaled by how much it raises that number

@@ -2,14 +2,11 @@
 
 import copy
 from collections.abc import Callable
-from typing import TypeVar
 
 from torch import nn
 
-M = TypeVar("M", bound=nn.Module)
 
-
-def twin(model: M) -> M:
+def twin[M: nn.Module](model: M) -> M:
     """A copy whose modules can be replaced. It shares the tensors, so a pass must not write to them."""
     shared = {id(each): nn.Parameter(each.data, requires_grad=False) for each in model.parameters()}
     return copy.deepcopy(model, shared)

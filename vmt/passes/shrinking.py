@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +13,10 @@ from vmt.models.base import Config, Model
 from vmt.nn.feed_forward import FeedForward
 from vmt.passes.rewrite import twin
 
-M = TypeVar("M", bound=Model)
 _RIDGE = 0.01
 
 
-def first_blocks(model: M, share: float) -> M:
+def first_blocks[M: Model](model: M, share: float) -> M:
     """A model of text with this share of each stack's blocks, and all else as it was."""
     require(0 < share <= 1, f"the share of blocks to keep must be above 0 and at most 1, not {share}")
     depths = {name: getattr(model.config, name, None) for name in ("depth", "decoder_depth")}
@@ -26,7 +25,7 @@ def first_blocks(model: M, share: float) -> M:
 
 
 @torch.no_grad()
-def fewer_units(model: M, share: float, batches: Iterable[Tensor]) -> M:
+def fewer_units[M: Model](model: M, share: float, batches: Iterable[Tensor]) -> M:
     """A model whose image tower has at most this share of the weights, by narrower feed-forward layers.
 
     The units that do least on these pixels go. What they did is predicted from the others, by least squares.
@@ -80,7 +79,7 @@ def _narrow(old: Any, new: Any, mean: Tensor, covariance: Tensor) -> None:
         new.down.bias += down @ mean - new.down.weight @ mean[kept]
 
 
-def like(model: M, config: Config, leave: str = " ") -> M:
+def like[M: Model](model: M, config: Config, leave: str = " ") -> M:
     """A model of `config` with `model`'s card, and those of its weights that fit and do not start with `leave`."""
     new = config.build()
     shapes = {name: tensor.shape for name, tensor in new.state_dict().items() if not name.startswith(leave)}

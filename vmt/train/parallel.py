@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -20,8 +20,6 @@ from vmt.passes.sharding import shard_blocks, split_layers
 from vmt.train.settings import Settings
 from vmt.train.team import Team, repeated
 
-T = TypeVar("T")
-
 
 class _Root(nn.Module):
     """DDP and FSDP2 act around a module's forward pass, where objectives call any of a model's methods."""
@@ -30,7 +28,7 @@ class _Root(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, function: Callable[[], T]) -> T:
+    def forward[T](self, function: Callable[[], T]) -> T:
         return function()
 
 
@@ -70,7 +68,7 @@ class DistributedTeam(Team):
         columns = (tensor.tensor_split(self.micro_batches) for tensor in batch.values())
         return [dict(zip(batch, part, strict=True)) for part in zip(*columns, strict=True)]
 
-    def run(self, function: Callable[[], T], last: bool = True) -> T:
+    def run[T](self, function: Callable[[], T], last: bool = True) -> T:
         with self.root.no_sync() if isinstance(self.root, DistributedDataParallel) and not last else nullcontext():
             return self.root(function)
 
@@ -90,7 +88,7 @@ class DistributedTeam(Team):
             pieces[mine] = rows.detach() + parts * (rows - rows.detach())
         return torch.cat(pieces)
 
-    def collect(self, items: Iterable[T]) -> list[T]:
+    def collect[T](self, items: Iterable[T]) -> list[T]:
         found = [item for each in world.from_all(list(items)) for item in each]
         require(found, "the validation data cannot be read")
         return found

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import field, fields, make_dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 import tyro
 
@@ -15,7 +15,6 @@ from vmt.base.outputs import check_writable
 from vmt.train.run import as_begun
 from vmt.train.settings import Settings
 
-S = TypeVar("S", bound=Settings)
 _NOT_FLAGS = ("hints", "given")
 
 
@@ -41,7 +40,7 @@ class _Run:
         return value(self) if callable(value) else value
 
 
-class Recipe(Generic[S]):
+class Recipe[S: Settings]:
     """The flags of `kind`. Of the sets of `defaults`, the first that applies to a run is used."""
 
     def __init__(self, kind: type[S], about: str | None, *defaults: Defaults) -> None:

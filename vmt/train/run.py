@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import Timeout
 
@@ -23,7 +23,6 @@ from vmt.data.strings import Strings
 from vmt.train.resuming import STATE, read_state, write_state
 from vmt.train.settings import Settings
 
-S = TypeVar("S", bound=Settings)
 FORMAT = 2
 # What may differ when a run resumes. The data is known by its facts, not by how its path was typed.
 _FREE = {
@@ -129,7 +128,7 @@ def stored_settings(folder: Path) -> dict[str, Any]:
     return stored["settings"]
 
 
-def as_begun(settings: S) -> S:
+def as_begun[S: Settings](settings: S) -> S:
     """A run that has begun keeps the defaults that it began with. A setting added since is left at its plain value."""
     if not (_has_begun(settings.folder) and (stored := stored_settings(settings.folder))):
         return settings

@@ -1,14 +1,12 @@
 """Who shares a training step. This is the team of one; `vmt.train.parallel` has the larger kind."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from vmt.data.batches import Batch, rows_of, split_batch
-
-T = TypeVar("T")
 
 
 class Team:
@@ -30,7 +28,7 @@ class Team:
     def split(self, batch: Batch, rows: int) -> list[Batch]:
         return split_batch(batch, rows)
 
-    def run(self, function: Callable[[], T], last: bool = True) -> T:
+    def run[T](self, function: Callable[[], T], last: bool = True) -> T:
         """Call what uses the model's weights. `last` marks the step's last call that has a backward pass."""
         return function()
 
@@ -42,7 +40,7 @@ class Team:
         """Everyone's rows, for a loss that each computes whole."""
         return rows
 
-    def collect(self, items: Iterable[T]) -> list[T]:
+    def collect[T](self, items: Iterable[T]) -> list[T]:
         """Everyone's results of evaluation."""
         return list(items)
 

@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from vmt.base.console import log, printable, track
 from vmt.base.errors import require, some
 from vmt.base.outputs import check_replaceable
 from vmt.base.plots import is_figure
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,7 @@ def pictures_in(paths: Sequence[str]) -> Iterator[str]:
     return chain([first or ""], found)
 
 
-def with_progress(results: Iterable[T], paths: Sequence[str], doing: str, printing: bool = True) -> Iterable[T]:
+def with_progress[T](results: Iterable[T], paths: Sequence[str], doing: str, printing: bool = True) -> Iterable[T]:
     """A bar, unless the results themselves are appearing on the terminal."""
     from vmt.data.io.walk import expand
 

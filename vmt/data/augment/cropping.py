@@ -12,8 +12,8 @@ from torch import Tensor
 from vmt.base.card import ImageInput
 from vmt.data.augment import Augmentation
 from vmt.data.augment.pipelines import Pipeline
-from vmt.data.decoded import Decoded
-from vmt.data.io.images import read_image
+from vmt.data.decoded import Decoded, whole
+from vmt.data.io.images import plain_jpeg, read_image
 from vmt.data.strings import Strings
 
 
@@ -31,15 +31,20 @@ class Cropper:
 
     def __call__(self, index: int, size: tuple[int, int], seed: int) -> Tensor:
         """(height, width, 3) in bytes."""
-        draws, pixels = random.Random(seed), self.decoded[index]
-        if self._pipeline:
-            pixels = self._pipeline(pixels, draws.getrandbits(32))
-        height, width = pixels.shape[:2]
-        if self.smallest < 1 or self.spec.keep_aspect:
+        draws = random.Random(seed)
+
+        def cut(height: int, width: int) -> tuple[slice, slice]:
+            if self.smallest == 1 and not self.spec.keep_aspect:
+                return whole(height, width)
             aspect = size[1] / size[0] if self.spec.keep_aspect else width / height
-            rows, columns = random_box(height, width, aspect, self.smallest, draws)
-            pixels = pixels[rows, columns]
-        planes = torch.from_numpy(pixels).contiguous()[None].permute(0, 3, 1, 2)
+            return random_box(height, width, aspect, self.smallest, draws)
+
+        if self._pipeline:
+            pixels = self._pipeline(self.decoded.part(index, whole), draws.getrandbits(32))
+            pixels = pixels[cut(*pixels.shape[:2])]
+        else:
+            pixels = self.decoded.part(index, cut)
+        planes = torch.from_numpy(np.ascontiguousarray(pixels)[None]).permute(0, 3, 1, 2)
         mode = "bicubic" if self.smallest == 1 and self.spec.interpolation != "bilinear" else "bilinear"
         return F.interpolate(planes, size, mode=mode, antialias=True)[0].permute(1, 2, 0)
 
@@ -47,6 +52,8 @@ class Cropper:
         """No larger than the smallest crop needs."""
         if self._pipeline:  # it may count in the pixels of the whole picture
             return np.array(read_image(path))
+        if (pixels := plain_jpeg(path, self._is_small)) is not None:
+            return pixels
         # With no crop, the margin is that of prediction, whose pictures these should look like.
         image = read_image(path, max(self._useful, max(self.spec.size) * 3 // 2))
         shrink = min(self._useful / min(image.size), 1)
@@ -56,6 +63,9 @@ class Cropper:
         if (width, height) != image.size:
             image = image.resize((width, height), Image.Resampling[self.spec.interpolation.upper()])
         return np.frombuffer(bytearray(image.tobytes()), np.uint8).reshape(height, width, 3)
+
+    def _is_small(self, size: tuple[int, int]) -> bool:
+        return (min if self.spec.keep_aspect else max)(size) <= self._useful
 
 
 def random_box(height: int, width: int, aspect: float, smallest: float, draws: random.Random) -> tuple[slice, slice]:

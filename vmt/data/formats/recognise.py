@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from vmt.base.console import quiet
 from vmt.base.errors import Unreachable, VmtError, require
@@ -30,7 +30,6 @@ from vmt.data.io.text import UndecodableText, codec
 from vmt.data.io.walk import files_in, holds, is_picture_name, subfolders
 from vmt.data.labelled import Labelled
 
-S = TypeVar("S", Labelled, Captioned, Boxed)
 Kinds = Collection[type]
 Reader = Callable[[Path, Hints, Kinds], dict[str, Any]]
 """Gives samples of one of the kinds by split, or nothing if it does not recognise the data."""
@@ -140,11 +139,13 @@ def find_any(data: Path, kinds: Kinds, hints: Hints = NO_HINTS, val: Path | None
     return found
 
 
-def find_splits(data: Path, kind: type[S], hints: Hints = NO_HINTS, val: Path | None = None) -> dict[str, S]:
+def find_splits[S: (Labelled, Captioned, Boxed)](
+    data: Path, kind: type[S], hints: Hints = NO_HINTS, val: Path | None = None
+) -> dict[str, S]:
     return find_any(data, [kind], hints, val)
 
 
-def read_split(data: Path, kind: type[S], hints: Hints = NO_HINTS) -> S:
+def read_split[S: (Labelled, Captioned, Boxed)](data: Path, kind: type[S], hints: Hints = NO_HINTS) -> S:
     """The split to evaluate on."""
     return to_evaluate(find_splits(data, kind, hints), data)
 

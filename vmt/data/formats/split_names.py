@@ -3,13 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from vmt.base.console import log
 from vmt.base.errors import require, some
 from vmt.data.io.walk import files_in
-
-T = TypeVar("T")
 
 SPLITS = {
     **dict.fromkeys(("train", "training", "trainval", "restval"), "train"),
@@ -82,13 +79,13 @@ def _bare(name: str) -> str:
     return " ".join(word for word in words(name) if word not in (*PICTURE_WORDS, "list", "files", "ids", "split"))
 
 
-def to_train(splits: Mapping[str, T], data: Path | None) -> T:
+def to_train[T](splits: Mapping[str, T], data: Path | None) -> T:
     only = " and ".join(splits)
     require("train" in splits, f"{data} has no training split, only {only}; --columns split=none trains on a lone one")
     return splits["train"]
 
 
-def to_evaluate(splits: Mapping[str, T], data: Path) -> T:
+def to_evaluate[T](splits: Mapping[str, T], data: Path) -> T:
     """The validation split, else the test split, else everything."""
     name = next(name for name in ("val", "test", "train") if name in splits)
     if len(splits) > 1:

@@ -3,12 +3,13 @@
 import io
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
@@ -54,6 +55,27 @@ def read_image(source: Picture, at_least: int | None = None) -> Image.Image:
     except Exception as error:  # decoders raise many types on damaged files
         cause = _CAUSES.get(type(error)) or getattr(error, "strerror", None) or " ".join(str(error).split())
         raise UnreadableFile(name_of(source), cause or "the file is damaged") from None
+
+
+def plain_jpeg(path: str, wanted: Callable[[tuple[int, int]], bool]) -> np.ndarray | None:
+    """The pixels of `read_image(path)` in three quarters of its time, as (height, width, 3) in bytes.
+
+    It is None unless the file is a sound colour JPEG with no profile or EXIF turn, and its size is `wanted`.
+    """
+    if not path.lower().endswith((".jpg", ".jpeg")):
+        return None
+    try:
+        with opening.own_settings(), _as_file(path) as file:
+            header = JpegImageFile(file)
+            plain = header.mode == "RGB" and "icc_profile" not in header.info and _orientation(header) == 1
+            if not (plain and header.width * header.height <= _HUGE and wanted(header.size)):
+                return None
+            file.seek(0)
+            return simplejpeg.decode_jpeg(file.read(), strict=True)
+    except Unreachable:
+        raise
+    except Exception:  # `read_image` repairs the file, or says what is wrong with it
+        return None
 
 
 def each_picture(pictures: Pictures) -> Iterable[Picture]:
@@ -167,10 +189,7 @@ def _decode(file: BinaryIO, at_least: int | None) -> Image.Image:
 
 def _as_shown(image: Image.Image, whole: tuple[int, int], at_least: int | None, shared: bool) -> Image.Image:
     """`shared` says that `image` is the caller's."""
-    orientation, huge = 1, image.width * image.height > _HUGE
-    with suppress(Exception):  # faulty EXIF raises many types
-        stated = image.getexif()[ExifTags.Base.Orientation]
-        orientation = int(stated[0] if isinstance(stated, bytes | tuple) else stated)
+    orientation, huge = _orientation(image), image.width * image.height > _HUGE
     if huge or grey.is_deep(image) or colour.code_points(image.info):
         factor = min(max(min(image.size) // at_least, 1), 8) if huge and at_least else 1
         shown = _by_strips(image, orientation, factor, shared)
@@ -181,6 +200,13 @@ def _as_shown(image: Image.Image, whole: tuple[int, int], at_least: int | None, 
     whole = whole[::-1] if orientation in (5, 6, 7, 8) else whole
     shown.info = {} if shown.size == whole else {"whole_size": whole}
     return shown
+
+
+def _orientation(image: Image.Image) -> int:
+    with suppress(Exception):  # faulty EXIF raises many types
+        stated = image.getexif()[ExifTags.Base.Orientation]
+        return int(stated[0] if isinstance(stated, bytes | tuple) else stated)
+    return 1
 
 
 def _by_strips(image: Image.Image, orientation: int, factor: int, shared: bool) -> Image.Image:

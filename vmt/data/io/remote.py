@@ -8,23 +8,17 @@ import uuid
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from vmt.base.console import log
 from vmt.base.errors import Unreachable, VmtError, require
 
-T = TypeVar("T")
 _URL = re.compile(r"(s3|https?):[/\\]+", re.IGNORECASE)
 _PATIENCE = 300  # seconds, for a server that has answered before
 _LAUNCH = uuid.uuid4().hex
 
-if TYPE_CHECKING:
-    _Path = Path
-else:
-    _Path = type(Path())  # before Python 3.12, `Path` itself has no subclasses
 
-
-class Url(_Path):
+class Url(Path):
     """A `Path` that prints as its URL, so that flags and settings hold either."""
 
     def __str__(self) -> str:
@@ -103,7 +97,7 @@ def _version(url: str) -> Version:
     return Version(about["size"], stamp, f"{url} {about['size']} {stamp or _LAUNCH}")
 
 
-def _retried(url: str, call: Callable[[], T], final: tuple[type[OSError], ...]) -> T:
+def _retried[T](url: str, call: Callable[[], T], final: tuple[type[OSError], ...]) -> T:
     """A server that has never answered gets three tries, as its name is more likely mistyped."""
     server, started, pause = "/".join(url.split("/")[:3]), time.monotonic(), 0.25
     while True:

@@ -32,7 +32,9 @@ def write_box_report(out: Path, truth: Boxed, found: Found, threshold: float) ->
 
     rows = [
         (name, count, share(hit, said), share(hit, count), share(2 * hit, said + count))
-        for name, count, said, hit in zip(truth.classes, present.tolist(), claimed, right, strict=True)
+        for name, count, said, hit in zip(
+            truth.classes, present.tolist(), claimed.tolist(), right.tolist(), strict=True
+        )
     ]
     write_csv(out / "classes.csv", ("name", "count", "precision", "recall", "f1"), rows)
     log.info(
