@@ -123,6 +123,7 @@ cli.main()"""
         flags = f"train vit_imagenet --epochs 1 --device cpu --compile {how} --out {tmp_path / how}".split()
         done = subprocess.run([sys.executable, "-c", code, *flags], env=missing, capture_output=True, text=True)
         assert (done.returncode, message in done.stderr, "C++ compiler" in done.stderr) == (status, True, True)
+        assert "leaked" not in done.stderr
 
 
 @pytest.mark.parametrize("capability", [80, 89, 90])

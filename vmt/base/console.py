@@ -122,7 +122,7 @@ def run_program(main: Callable[[], int | None]) -> NoReturn:
     """Run `main` and exit: 0 done, 1 some inputs failed (`main` returns it), 2 the call is wrong."""
     # Importing torch makes many objects that stay. Searching them for cycles takes a quarter of a short command.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     log.handlers, log.propagate = [_StderrHandler()], False
     log.setLevel(logging.ERROR if world.rank() else logging.INFO)
     try:
@@ -140,6 +140,11 @@ def run_program(main: Callable[[], int | None]) -> NoReturn:
         log.error(_explain(error))
         status = 2
     sys.exit(status)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # its bindings would report each object that is left as a leak
+        gc.freeze()
 
 
 def _import_plugins() -> None:

@@ -77,7 +77,7 @@ def fetch(url: str, start: int, end: int) -> bytes:
     known = versions[url]
 
     def attempt() -> tuple[bytes, Version]:
-        content, now = _file_system(url).cat_file(url, start, end), _version(url)
+        content, now = _file_system(url).cat_file(url, start=start, end=end), _version(url)
         if now[:2] == known[:2] and len(content) not in (end - start, known.size):
             raise EOFError(f"it sent {len(content):,} bytes of {end - start:,}")
         return content, now
