@@ -61,15 +61,21 @@ def look_up(url: str) -> Version | None:
     return versions[url]
 
 
-def files_under(url: str) -> list[str]:
-    """In a folder and in its subfolders, as paths relative to it."""
-    files, folder = _file_system(url), url + "/"
+def files_under(url: str, depth: int = 2) -> list[str]:
+    """In a folder and in its subfolders, as paths relative to it. fsspec's `find` would pass over every error."""
+    files, found = _file_system(url), set()
     try:
-        found = _retried(url, lambda: files.find(folder, maxdepth=2), final=(FileNotFoundError, PermissionError))
+        entries = _retried(url, lambda: files.ls(url + "/", detail=True), final=(FileNotFoundError, PermissionError))
     except FileNotFoundError:
         return []
     start = files._strip_protocol(url) + "/"
-    return sorted(name.removeprefix(start) for name in found if name.startswith(start))
+    for entry in entries:
+        name = entry["name"].removeprefix(start).rstrip("/") if entry["name"].startswith(start) else ""
+        if name and entry["type"] == "file":
+            found.add(name)
+        elif name and depth > 1:
+            found.update(f"{name}/{inner}" for inner in files_under(f"{url}/{name}", depth - 1))
+    return sorted(found)
 
 
 def fetch(url: str, start: int, end: int) -> bytes:
