@@ -49,7 +49,7 @@ def describe_machine() -> None:
 
 def start_tests(chosen: str, log: Path) -> subprocess.Popen:
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--durations=5", "tests/devices", "-k", chosen]
-    command += ["-n", str(core_count() // 2), "--dist=worksteal"] if util.find_spec("xdist") else []
+    command += ["-n", str(core_count() // 3), "--dist=worksteal"] if util.find_spec("xdist") else []
     with log.open("w") as file:
         return subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | {"OMP_NUM_THREADS": "2"})
 

@@ -3,37 +3,9 @@
 import pytest
 import torch
 
-from tests.helpers import gap, python
+from tests.helpers import gap
 from vmt.ops.attention import fused_attention, plain_attention, unshifted_attention
 from vmt.ops.int8 import to_bytes, zero_point
-
-WINDOW_KERNEL = """
-import os, sys, torch
-os.environ["TRITON_INTERPRET"] = str(int(sys.argv[1] == "cpu"))
-from vmt.ops.attention import plain_attention
-from vmt.ops.window_kernel import window_attention
-torch.manual_seed(0)
-for pictures, period, heads, tokens, width, shared in ((9, 2, 2, 49, 32, False), (3, 1, 3, 6, 10, True)):
-    every = torch.randn(pictures * period, tokens, 3 * heads, width, device=sys.argv[1], requires_grad=True)
-    table = torch.randn(period, 1 if shared else heads, tokens, tokens, device=sys.argv[1], requires_grad=True)
-    bias = table - 100 * (torch.rand_like(table) < 0.3)
-    grad, found = torch.randn(pictures * period, heads, tokens, width, device=sys.argv[1]), []
-    for attend in (window_attention, plain_attention):
-        mixed = attend(*every.transpose(1, 2).chunk(3, 1), bias, 0.2)
-        found.append([mixed, *torch.autograd.grad(mixed, (every, table), grad, retain_graph=True)])
-    for ours, plain in zip(*found):
-        print(((ours - plain).abs().max() / plain.abs().max()).item())
-"""
-
-
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_the_window_kernel_gives_plain_attentions_output_and_gradients(device):
-    pytest.importorskip("triton")
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no cuda")
-    gaps = list(map(float, python(WINDOW_KERNEL, device).split()))
-    assert len(gaps) == 6
-    assert all(each < 1e-4 for each in gaps)
 
 
 @pytest.mark.parametrize("mask", [None, (2, 3, 7, 9), (4, 1, 1, 9), (7, 9)])

@@ -4,7 +4,6 @@ A `mask` is added to the scores, and broadcasts to (batch, heads, queries, keys)
 dimension may also divide the batch, and then repeats: one mask for each window of every picture.
 """
 
-import os
 from typing import Any
 
 import torch
@@ -14,7 +13,6 @@ from torch import Tensor
 # Up to this many scores for each head, two bf16 matmuls beat torch's fused CPU kernel.
 _FEW_SCORES = 640 * 640
 _LOG2_E = 1.4426950408889634
-_TRITON = os.environ.get("VMT_WINDOW_KERNEL") == "triton"  # not the default, as it has never been timed on a GPU
 
 
 def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
@@ -115,11 +113,6 @@ def fused_attention(
         quick = queries > 1 and not (dropout or torch.compiler.is_compiling()) and len(query)
         mixed = unshifted_attention(query, key, value, mask, scale) if quick else None
         return plain_attention(query, key, value, mask, scale, dropout) if mixed is None else mixed
-    windows = mask is not None and mask.ndim == 4 and mask.shape[0] < query.shape[0] and queries == keys <= 64
-    if _TRITON and mask is not None and windows and query.is_cuda and not dropout:
-        from vmt.ops.window_kernel import window_attention
-
-        return window_attention(query, key, value, mask, scale)
     if mask is not None and mask.ndim == 4 and mask.shape[0] not in (1, query.shape[0]):
         mask = mask.repeat(query.shape[0] // mask.shape[0], 1, 1, 1)
     return F.scaled_dot_product_attention(query, key, value, mask, dropout, causal, scale=scale)

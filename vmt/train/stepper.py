@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -70,6 +71,10 @@ class Stepper:
         if self.settings.checkpointing:
             checkpoint_blocks(self.model)
         if self._compiles():
+            if os.environ.get("VMT_KERNELS") and self.settings.tensor_parallel == 1:
+                from vmt.passes.gpu_kernels import use_gpu_kernels
+
+                use_gpu_kernels(self.model)
             compile_blocks(self.model)
             teacher = self.objective.teacher
             if teacher and teacher.device.type != "cpu":  # on a CPU, its back end has lowered it
