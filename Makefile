@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
+GPU_PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test test-slow lint lock gpu
@@ -26,7 +27,7 @@ lock:
 
 # With the machine's own Python and torch, and no network: see docs/performance.md.
 gpu:
-	PYTHON=$(PYTHON) benchmarks/gpu.sh $(FLAGS)
+	PYTHON=$(GPU_PYTHON) benchmarks/gpu.sh $(FLAGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

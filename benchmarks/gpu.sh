@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The GPU's tests and benchmarks, for a machine that has torch but no network.
-#   benchmarks/gpu.sh fetch      on a connected machine: put the small wheels that the other may lack in .whl/
-#   benchmarks/gpu.sh [FLAGS]    on the GPU machine; --help lists the flags
+#   benchmarks/gpu.sh fetch [3.12]  on a connected machine: put small wheels for that Python in .whl/
+#   benchmarks/gpu.sh [FLAGS]       on the GPU machine; --help lists the flags
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
@@ -9,7 +9,7 @@ python=${PYTHON:-python3}
 if [ "${1:-}" = fetch ]; then
   rm -rf .whl
   exec "$python" -m pip download -q --no-deps --only-binary=:all: -d .whl -c constraints.txt \
-    --python-version "${GPU_PYTHON:-3.12}" --platform manylinux_2_28_x86_64 --platform manylinux_2_27_x86_64 \
+    --python-version "${2:-3.12}" --platform manylinux_2_28_x86_64 --platform manylinux_2_27_x86_64 \
     --platform manylinux2014_x86_64 \
     timm open_clip_torch pillow-heif tyro docstring-parser typeguard platformdirs ftfy wcwidth braceexpand \
     webencodings simplejpeg faster-coco-eval albumentations albucore simsimd stringzilla pydantic pydantic-core annotated-types \

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import sqlite3
+import sys
 import time
 from contextlib import closing
 from dataclasses import asdict
@@ -263,6 +264,18 @@ def test_a_large_index_is_searched_through_its_codes(tmp_path, monkeypatch):
     )
     codes.refresh_codes(index.store)
     assert codes.read_codes(index.store)[1] == 9000
+
+
+def test_a_mac_searches_a_large_index_without_faiss(tmp_path, monkeypatch):
+    monkeypatch.setattr(codes, "EXACT_UP_TO", 1000)
+    monkeypatch.setattr(codes, "USABLE", False)
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    vectors = clustered(np.random.default_rng(0), 3000, 64)
+    vectors[2999] = vectors[17]
+    index = fill(tmp_path, vectors)
+    codes.refresh_codes(index.store)
+    assert index.nearest(vectors[40].astype(np.float32), 1)[0].id - 1 == 40
+    assert [[hit.id - 1 for hit in group] for group in index.duplicates(0.999)] == [[17, 2999]]
 
 
 @pytest.mark.hub

@@ -1,4 +1,6 @@
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import torch
 
 import vmt
 from tests.helpers import write_classes, write_picture
+from vmt.data import loader
 from vmt.data.augment import Augmentation
 from vmt.data.augment.pipelines import Pipeline
 from vmt.data.batches import Data
@@ -70,3 +73,19 @@ def test_balancing_repeats_rare_classes_and_pictures_grow():
     source = LabelledPictures(labelled, vmt.create("vit_ti16", depth=1).processor, balance=True, start_size=0.5)
     assert (source.class_shares() * len(source)).round().tolist() == [20, 100]
     assert [source.size_at(progress)[0] for progress in (0, 0.4, 0.75, 1)] == [96, 160, 224, 224]
+
+
+@pytest.mark.parametrize("room", [0, 1 << 40])
+def test_a_large_batch_comes_in_parts_and_needs_no_shared_memory(room, colours, monkeypatch):
+    def no_room(*_):
+        raise OSError("No space left on device")
+
+    source = LabelledPictures(read_split(colours, Labelled), vmt.create("vit_ti16", depth=1).processor, Augmentation())
+    expected = next(Data(source, source, 50).training(0, 0, 1, 0))
+    monkeypatch.setattr(loader, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=room)))
+    if not room:
+        monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", no_room)
+    monkeypatch.setattr(loader, "DataLoader", partial(loader.DataLoader, timeout=30))
+    found = next(Data(source, source, 50).training(0, 0, 1, 2))
+    assert found.keys() == expected.keys()
+    assert all(torch.equal(found[name], expected[name]) for name in found)

@@ -1,8 +1,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torchvision.ops import generalized_box_iou_loss
 
 from tests.helpers import gap
+from vmt.ops.boxes import _box_costs, corners
 from vmt.ops.dropout import dropout
 from vmt.ops.selection import best_of
 from vmt.ops.token_loss import token_loss
@@ -34,3 +36,21 @@ def test_best_of_equals_topk(columns, count):
     scores = torch.randn(5, columns)
     scores[0, -count:] += 9  # all in the last group, which is not whole
     assert all(map(torch.equal, best_of(scores, count), scores.topk(count)))
+
+
+def test_token_loss_in_fp16_sums_a_whole_batch_without_overflow():
+    hidden, weight = 20 + torch.randn(20 * 256, 8), (0.01 * torch.randn(50, 8)).requires_grad_()
+    targets = torch.zeros(len(hidden), dtype=torch.long)
+    with torch.autocast("cpu", torch.float16):
+        ours = token_loss(hidden, weight, None, targets)
+    expected = F.cross_entropy(F.linear(hidden, weight), targets, reduction="sum")
+    found, wanted = (torch.autograd.grad(each, weight)[0] for each in (ours, expected))
+    assert wanted.abs().max() > 65_504
+    assert gap(found, wanted) < 5e-3
+
+
+def test_the_generalized_overlap_equals_torchvisions():
+    found, wanted = (0.05 + torch.rand(300, 4)).requires_grad_(), 0.05 + torch.rand(300, 4) / 2
+    losses = _box_costs(found, wanted)[1], generalized_box_iou_loss(corners(found), corners(wanted))
+    assert gap(*losses) < 1e-5
+    assert gap(*(torch.autograd.grad(each.sum(), found)[0] for each in losses)) < 1e-4

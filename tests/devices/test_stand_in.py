@@ -1,0 +1,34 @@
+"""This folder's other tests, on each kind of stand-in accelerator, which needs a process of its own."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tests.devices.waiting import stand_in
+from tests.helpers import ROOT
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(stand_in() or torch.accelerator.is_available(), reason="there is an accelerator already"),
+]
+
+
+def test_every_recipe_and_command_runs_as_bf16_fp16_and_mps(tmp_path):
+    command, jobs = [sys.executable, "-m", "pytest", "-q", "-p", "tests.devices.sim_device", "tests/devices"], {}
+    for kind in ("bf16", "fp16", "mps"):
+        with (tmp_path / f"{kind}.txt").open("w") as log:
+            environment = os.environ | {"SIM": kind, "OMP_NUM_THREADS": "1"}
+            flags = "--tb=short", f"--basetemp={tmp_path / kind}", "-p", "no:cacheprovider"
+            jobs[kind] = subprocess.Popen([*command, *flags], cwd=ROOT, env=environment, stdout=log, stderr=log)
+    failed = [(tmp_path / f"{kind}.txt").read_text() for kind, job in jobs.items() if job.wait()]
+    assert not failed, "\n".join(failed)
+
+
+def test_the_stand_in_is_a_plugin_like_any_other(tmp_path):
+    command = [sys.executable, "-m", "vmt", *f"train vit_imagenet --epochs 1 --device sim --out {tmp_path}".split()]
+    environment = os.environ | {"VMT_PLUGINS": str(ROOT / "tests/devices/sim_device.py")}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert (done.returncode, "on sim:0 in bfloat16" in done.stderr) == (0, True), done.stderr
