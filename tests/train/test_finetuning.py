@@ -102,7 +102,7 @@ def test_a_run_resumes_exactly_around_the_joining_of_the_held_out(start, tmp_pat
 
 
 def test_a_run_says_when_best_is_still_its_start(colour_run, colours, tmp_path, cli):
-    done = cli("train", "finetune", "--data", colours, "--init", colour_run / "best", "--lr", 5, "--out", tmp_path)
+    done = cli("train", "finetune", "--data", colours, "--init", colour_run / "best", "--lr", 0.5, "--out", tmp_path)
     assert "is still the starting model" in done.err
     assert vmt.evaluate(tmp_path / "best", colours)["top1"] > 0.9
 
