@@ -101,8 +101,13 @@ def test_a_run_resumes_exactly_around_the_joining_of_the_held_out(start, tmp_pat
             assert one == other
 
 
-def test_a_run_says_when_best_is_still_its_start(colour_run, colours, tmp_path, cli):
-    done = cli("train", "finetune", "--data", colours, "--init", colour_run / "best", "--lr", 0.5, "--out", tmp_path)
+def _reversed(metrics):
+    return {"loss": -metrics["loss"]}
+
+
+def test_a_run_says_when_best_is_still_its_start(colour_run, colours, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(Classification, "loss", lambda it, batch, loss=Classification.loss: _reversed(loss(it, batch)))
+    done = cli("train", "finetune", "--data", colours, "--init", colour_run / "best", "--lr", 0.01, "--out", tmp_path)
     assert "is still the starting model" in done.err
     assert vmt.evaluate(tmp_path / "best", colours)["top1"] > 0.9
 
