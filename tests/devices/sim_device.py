@@ -111,6 +111,7 @@ def _execute(work, changed):
 _READ_BACK = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "repeat_interleave"}
 _READ_BACK |= {"_unique2", "unique_dim", "unique_consecutive"}
 _INDEXING = {"index", "_index_put_impl_"}
+_MATMULS = {"mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"}
 _NUMBERS_ONLY_BY_NAME = ("remainder", "fmod", "bitwise_")  # their tensor overloads refuse an unwrapped number
 
 
@@ -140,10 +141,23 @@ def _tensors(tree):
     return [each for each in tree_leaves(tree) if isinstance(each, Tensor)]
 
 
+def _summing_in_fp32(op):
+    """As tensor cores do. A CPU without half precision would also take many times as long."""
+
+    def run(*args, **kwargs):
+        if (types := {each.dtype for each in _tensors(args)}) not in ({torch.bfloat16}, {torch.float16}):
+            return op(*args, **kwargs)
+        result = op(*tree_map_only(Tensor, Tensor.float, args), **kwargs)
+        return tree_map_only(Tensor, lambda each: each.to(*types), result)
+
+    return run
+
+
 def _kernel(op):
     name = op._schema.name.removeprefix("aten::")
     outputs = [(at, it.name) for at, it in enumerate(op._schema.arguments) if it.alias_info and it.alias_info.is_write]
     on_cpu = op.overloadpacket if name.startswith(_NUMBERS_ONLY_BY_NAME) else op
+    on_cpu = _summing_in_fp32(op) if name in _MATMULS and not outputs else on_cpu
     random = torch.Tag.nondeterministic_seeded in op.tags
 
     def run(*args, **kwargs):
