@@ -1,6 +1,8 @@
 PYTHON ?= python$(shell cat .python-version)
 GPU_PYTHON ?= python3
 BIN := .venv/bin
+# The workers share the cores, so torch's idle threads must sleep and not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-slow lint lock gpu
 
@@ -9,10 +11,10 @@ demo: .venv/installed
 	$(BIN)/python docs/demo.py
 
 test: .venv/installed-test
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: .venv/installed-test
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

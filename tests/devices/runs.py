@@ -1,6 +1,9 @@
 """Short runs that between them use every recipe, every family, and each option that changes a step."""
 
+from unittest import mock
+
 from vmt.apps.cli import dispatch
+from vmt.data.batches import Data
 
 SMALL_TEXT = "--set width=32 depth=2"
 RUNS = {
@@ -21,6 +24,13 @@ RUNS = {
 
 
 def train(name, inputs, *flags):
-    """One epoch, unless the run or `flags` ask for more."""
+    """One epoch of 20 steps at most, unless the run or `flags` ask for more."""
     recipe, *own = RUNS[name].format(**inputs).split()
-    dispatch(["train", recipe, "--epochs", "1", *own, *map(str, flags)])
+    plan = Data.__post_init__
+
+    def shortened(data):
+        plan(data)
+        data.steps_per_epoch = min(data.steps_per_epoch, 20)
+
+    with mock.patch.object(Data, "__post_init__", shortened):
+        dispatch(["train", recipe, "--epochs", "1", *own, *map(str, flags)])

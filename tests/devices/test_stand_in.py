@@ -16,15 +16,13 @@ pytestmark = [
 ]
 
 
-def test_every_recipe_and_command_runs_as_bf16_fp16_and_mps(tmp_path):
-    command, jobs = [sys.executable, "-m", "pytest", "-q", "-p", "tests.devices.sim_device", "tests/devices"], {}
-    for kind in ("bf16", "fp16", "mps"):
-        with (tmp_path / f"{kind}.txt").open("w") as log:
-            environment = os.environ | {"SIM": kind, "OMP_NUM_THREADS": "1"}
-            flags = "--tb=short", f"--basetemp={tmp_path / kind}", "-p", "no:cacheprovider"
-            jobs[kind] = subprocess.Popen([*command, *flags], cwd=ROOT, env=environment, stdout=log, stderr=log)
-    failed = [(tmp_path / f"{kind}.txt").read_text() for kind, job in jobs.items() if job.wait()]
-    assert not failed, "\n".join(failed)
+@pytest.mark.parametrize("kind", ["bf16", "fp16", "mps"])
+def test_every_recipe_and_command_runs(kind, tmp_path):
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--basetemp={tmp_path}/inner"]
+    command += ["-p", "no:cacheprovider", "-p", "tests.devices.sim_device", "tests/devices"]
+    environment = os.environ | {"SIM": kind, "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_the_stand_in_is_a_plugin_like_any_other(tmp_path):
