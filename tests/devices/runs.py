@@ -8,7 +8,7 @@ from vmt.data.batches import Data
 SMALL_TEXT = "--set width=32 depth=2"
 RUNS = {
     "vit": "vit_imagenet --mixup 0.2 --cutmix 1 --randaugment 9 --erase 0.5 --drop-path 0.1 --accumulate 2",
-    "finetune": "finetune --data {colours} --init {vit} --batch-size 12 --epochs 4",
+    "finetune": "finetune --data {colours} --init {vit} --batch-size 12 --epochs 4 --drop-path 0.1",
     "lora": "finetune --data {colours} --init {vit} --batch-size 12 --epochs 4 --lora 2 --checkpointing",
     "swin": "swin_imagenet --data {colours} --init {swin} --batch-size 12 --epochs 4",
     "clip": "clip_contrastive --accumulate 2",

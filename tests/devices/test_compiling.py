@@ -33,7 +33,8 @@ def eager_blocks(device, monkeypatch):
     torch.compiler.reset()
     monkeypatch.setattr(Block, "forward", noting)
     torch._dynamo.config.recompile_limit = 8  # as in a new process
-    with torch.compiler.set_stance(force_backend="eager") if device.type == "cpu" else nullcontext():
+    # Not "eager", which lets a graph take Python floats that the real compiler specializes on.
+    with torch.compiler.set_stance(force_backend="aot_eager") if device.type == "cpu" else nullcontext():
         yield found
     torch.compiler.reset()
     why_not_compilable.cache_clear()
