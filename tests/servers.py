@@ -40,13 +40,12 @@ class S3:
         if not shutil.which("weed"):
             pytest.skip("SeaweedFS's `weed` is not on the PATH")
         folder.mkdir()
-        parts = [
-            f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer", "admin") for kind in ("", ".grpc")
-        ]
+        parts = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
         ports = dict(zip(parts, free_ports(len(parts)), strict=True))
         self.prefix, self.process = list(prefix), None
-        self.command = ["weed", "mini", f"-dir={folder}", f"-ip={address}", f"-ip.bind={address}", "-webdav=false"]
-        self.command += ["-admin.ui=false", "-s3.port.iceberg=0", *(f"-{name}={port}" for name, port in ports.items())]
+        self.command = ["weed", "server", "-s3", f"-dir={folder}", f"-ip={address}", f"-ip.bind={address}"]
+        self.command += ["-master.volumeSizeLimitMB=64", "-s3.port.iceberg=0"]
+        self.command += [f"-{name}={port}" for name, port in ports.items()]
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://{address}:{ports['s3.port']}",
             "AWS_ACCESS_KEY_ID": "tests",

@@ -18,8 +18,9 @@ from vmt.data.augment import Augmentation
 from vmt.data.augment.batched import augment, draws_for
 from vmt.data.augment.cropping import Cropper, random_box
 from vmt.data.augment.randaugment import OPERATIONS
-from vmt.data.decoded import Decoded, whole
+from vmt.data.decoded import Decoded
 from vmt.data.inputs.images import Images
+from vmt.data.io.jpeg import whole
 from vmt.data.strings import Strings
 
 HEIGHT, WIDTH = 48, 64
@@ -122,8 +123,9 @@ def test_with_no_crop_training_gets_the_pixels_that_prediction_gets(tmp_path, si
     assert np.abs(trained.numpy().astype(int) - np.array(Images(spec).read(path, quick=True))).mean() < 1
 
 
-def decode(path):
-    return np.array(vmt.read_image(path))
+def decode(path, cut=whole):
+    pixels = np.array(vmt.read_image(path))
+    return pixels[cut(*pixels.shape[:2])]
 
 
 def fill(kept):

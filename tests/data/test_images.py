@@ -19,7 +19,7 @@ from vmt.base.errors import UnreadableFile
 from vmt.data.augment import Augmentation
 from vmt.data.augment.cropping import Cropper
 from vmt.data.io import images
-from vmt.data.io.images import plain_jpeg
+from vmt.data.io.jpeg import plain_jpeg, whole
 from vmt.data.io.walk import subfolders, walk
 from vmt.data.strings import Strings
 
@@ -245,7 +245,25 @@ def test_the_quick_route_for_plain_jpegs_gives_the_same_pixels_or_none(awkward, 
     for number, data in enumerate(sound + cut):
         (tmp_path / f"{number}.jpg").write_bytes(data)
     paths = map(str, [*tmp_path.iterdir(), *awkward.folder.rglob("*")])
-    found = {path: pixels for path in paths if (pixels := plain_jpeg(path, lambda size: True)) is not None}
+    found = {path: pixels for path in paths if (pixels := plain_jpeg(path, lambda *_: True, whole)) is not None}
     assert {str(tmp_path / f"{number}.jpg") for number in range(3)} <= found.keys()
     assert all(np.array_equal(pixels, vmt.read_image(path)) for path, pixels in found.items())
-    assert plain_jpeg(str(tmp_path / "0.jpg"), lambda size: size != (203, 150)) is None
+    assert plain_jpeg(str(tmp_path / "0.jpg"), lambda *size: size != (150, 203), whole) is None
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"restart_marker_rows": 1}]
+)
+def test_a_jpeg_that_is_decoded_down_to_any_row_has_the_same_pixels(options, tmp_path):
+    path, data = tmp_path / "a.jpg", encoded(photos()[1].resize((75, 53)), "JPEG", **options)
+    path.write_bytes(data)
+    expected = np.asarray(vmt.read_image(path))
+
+    def down_to(row):
+        return plain_jpeg(str(path), lambda *_: True, lambda *_: (slice(0, row), slice(3, 70)))
+
+    assert all(np.array_equal(down_to(row), expected[:row, 3:70]) for row in range(1, 54))
+    path.write_bytes(data[: len(data) * 2 // 3] + b"\xff\xd9")
+    parts = {row: part for row in range(1, 54) if (part := down_to(row)) is not None}
+    assert all(np.array_equal(part, expected[:row, 3:70]) for row, part in parts.items())
+    assert max(parts, default=0) < 45

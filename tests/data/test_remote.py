@@ -1,7 +1,9 @@
 """Shards on S3 and HTTP servers give what the same files do on a disk."""
 
+import multiprocessing
 import os
 import shutil
+import signal
 import threading
 from pathlib import Path
 
@@ -65,6 +67,15 @@ def test_folders_named_after_splits(shards, tmp_path):
         assert contents(f"{server.url}/d") == contents(tmp_path / "d") == contents(tmp_path / "d/{train,val}/0.tar")
 
 
+def test_folders_that_are_no_splits_are_named(shards, tmp_path, caplog):
+    for name in ("val", "more"):
+        (tmp_path / "d" / name).mkdir(parents=True)
+        shutil.copy(shards / "val-0.tar", tmp_path / "d" / name / "0.tar")
+    with http(tmp_path) as server:
+        assert contents(f"{server.url}/d") == contents(tmp_path / "d")
+    assert caplog.text.count("left out more, which are in no split") == 2
+
+
 def test_any_range_is_the_files_own_bytes(shards):
     whole, draws = (shards / "val-0.tar").read_bytes(), np.random.default_rng(0)
     with http(shards) as server:
@@ -104,6 +115,8 @@ def test_what_cannot_be_read_is_named_at_once(shards, caplog):
             assert "hush" not in refusal(secret)
         assert len(contents(f"{server.url}/train-{{0..3}}.tar")["train"]) == 45
         assert "train-3.tar is missing" in caplog.text
+        assert "other does not exist" in refusal(f"{server.url}/other")
+        assert "give their folder or a range" in refusal(f"{server.url}/train-*.tar")
         server.status = 403
         assert "refused: status 403" in refusal(f"{server.url}/val-0.tar")
 
@@ -111,6 +124,8 @@ def test_what_cannot_be_read_is_named_at_once(shards, caplog):
 def test_a_path_that_only_looks_like_a_remote_picture_fetches_nothing(shards):
     with http(shards) as server, pytest.raises(vmt.VmtError, match="No such file"):
         vmt.read_image(f"{server.url}/val-0.tar#1536+100/a.png")
+    with pytest.raises(vmt.VmtError, match="a URL; download it first"):
+        vmt.read_image(f"{server.url}/a.png")
     assert not server.sent
 
 
@@ -149,12 +164,27 @@ def test_a_run_saves_when_its_server_stays_away_and_resumes_exactly(shards, cli,
             stopped = train(data := f"{server.url}/train-{{0..2}}.tar", "remote")
         assert (stopped.status, "saved at step 6" in stopped.err, "skipped" in stopped.err) == (2, True, False)
         server.status = None
+        os.utime(shards / "train-1.tar")  # as when the same file is uploaded again
         assert train(data, "remote").status == 0
         assert vmt.evaluate(None, tmp_path / "remote/held-out.csv") == vmt.evaluate(
             None, tmp_path / "local/held-out.csv"
         )
         assert cli("check", data).status == 0
     assert torch.equal(weights(tmp_path / "remote"), weights(tmp_path / "local"))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_ctrl_c_saves_a_run_that_is_waiting_for_its_server(workers, shards, cli, tmp_path, monkeypatch):
+    def go_away():
+        server.status = 503
+        threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    with http(shards) as server:
+        at_step(2, go_away, monkeypatch)
+        flags = [*FLAGS.split(), "--epochs", 50, "--workers", workers]
+        stopped = cli("train", "vit_imagenet", "--data", server.url, "--out", tmp_path / "run", *flags)
+    assert (stopped.status, "stopped and saved at step" in stopped.err) == (130, True)
+    assert not multiprocessing.active_children()
 
 
 @pytest.mark.slow

@@ -27,7 +27,9 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         device = torch.device(name)
         module = torch.get_device_module(device)
     except RuntimeError:
-        raise VmtError(f"unknown device {name!r}; choose from auto, cpu, cuda, cuda:N, mps, xpu") from None
+        raise VmtError(
+            f"unknown device {name!r}; give auto, cpu, or a device of torch's such as cuda:1 or mps"
+        ) from None
     if device.index is None and device.type != "cpu" and world.size() > 1:
         device = torch.device(device.type, world.local_rank())
     require((device.index or 0) < module.device_count(), f"this machine has no device '{device}'")

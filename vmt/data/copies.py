@@ -14,7 +14,7 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, some
 from vmt.base.files import checksum as file_checksum
 from vmt.base.threads import chunks, core_count, ordered_map
-from vmt.data.io.members import member_size, read_member, remote_stamp
+from vmt.data.io.members import member_size, read_member, remote_checksum
 from vmt.data.strings import Strings
 
 _MOST_BYTES_READ = 2 << 30
@@ -29,8 +29,8 @@ def content_digest(paths: Strings) -> str:
         return 0
 
     def checksum(path: str) -> int:
-        if (stamp := remote_stamp(path)) is not None:  # reading a sample of them would fetch every block
-            return zlib.crc32(stamp.encode())
+        if (known := remote_checksum(path)) is not None:  # reading a sample of them would fetch every block
+            return known
         with suppress(OSError, ValueError, VmtError):  # whoever reads it as a picture will report it
             if (packed := read_member(path)) is not None:
                 return zlib.crc32(packed)

@@ -15,10 +15,8 @@ import psutil
 
 from vmt.base import world
 from vmt.base.errors import UnreadableFile
+from vmt.data.io.jpeg import Cut, whole
 from vmt.data.strings import Strings
-
-Cut = Callable[[int, int], tuple[slice, slice]]
-"""From a picture's height and width, the rows and columns that are wanted."""
 
 _SHAPE = struct.Struct("qq")
 _SAMPLED = 8
@@ -34,12 +32,12 @@ class Decoded:
 
     _file: IO[bytes] | None = None
 
-    def __init__(self, paths: Strings, decode: Callable[[str], np.ndarray]) -> None:
+    def __init__(self, paths: Strings, decode: Callable[[str, Cut], np.ndarray]) -> None:
         self.paths, self.decode = paths, decode
         sizes = []
         for index in range(0, len(paths), len(paths) // _SAMPLED + 1):
             with suppress(UnreadableFile):
-                sizes.append(decode(paths[index]).nbytes)
+                sizes.append(decode(paths[index], whole).nbytes)
         self._slot = _SHAPE.size + _SPARE * max(sizes, default=0)
         if sizes and np.mean(sizes) * len(paths) < _room():
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -51,8 +49,7 @@ class Decoded:
     def part(self, index: int, cut: Cut) -> np.ndarray:
         """(rows, columns, 3) in bytes. Of a kept picture, only those rows are read."""
         if self._file is None:
-            pixels = self.decode(self.paths[index])
-            return pixels[cut(*pixels.shape[:2])]
+            return self.decode(self.paths[index], cut)
         file, start = self._file.fileno(), index * self._slot
         height, width = _SHAPE.unpack(os.pread(file, _SHAPE.size, start).ljust(_SHAPE.size, b"\0"))
         if height and width:
@@ -60,7 +57,7 @@ class Decoded:
             pixels = np.empty((rows.stop - rows.start, width, 3), np.uint8)
             os.preadv(file, [pixels.data], start + _SHAPE.size + 3 * width * rows.start)
             return pixels[:, columns]
-        pixels = self.decode(self.paths[index])
+        pixels = self.decode(self.paths[index], whole)
         with suppress(OSError):  # with a full disk, it is only slower
             fits = _SHAPE.size + pixels.nbytes <= self._slot
             if fits and os.pwrite(file, pixels.data, start + _SHAPE.size) == pixels.nbytes:
@@ -81,10 +78,6 @@ class Decoded:
         self._file = None
 
     __del__ = forget
-
-
-def whole(height: int, width: int) -> tuple[slice, slice]:
-    return slice(0, height), slice(0, width)
 
 
 def _room() -> float:

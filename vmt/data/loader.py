@@ -1,12 +1,15 @@
 """Worker processes that load batches, in little shared memory."""
 
+import multiprocessing
 import os
 import shutil
 import signal
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -33,6 +36,7 @@ def load_batches(
     source: "Source", draws: Iterable["Draw"], workers: int, pin: bool
 ) -> Iterator[tuple["Batch", list[str]]]:
     """What `source.load` gives for each draw. With `pin`, a thread puts each batch in pinned memory ahead of time."""
+    abandoned, abandon = multiprocessing.Pipe(duplex=False)
     loader = DataLoader(
         _Parts(source),
         batch_size=None,
@@ -40,11 +44,15 @@ def load_batches(
         num_workers=workers,
         multiprocessing_context=_START if workers else None,
         collate_fn=_unchanged,
-        worker_init_fn=partial(_start_worker, remote.versions),
+        worker_init_fn=partial(_start_worker, remote.versions, abandoned),
         generator=torch.Generator(),  # or starting would draw from the global one
     )
-    batches = _joined(iter(loader), source.padding, pin)
-    return one_ahead(batches) if pin and workers else batches
+    parts = iter(loader)  # held here, as its end would wait for each worker
+    batches = _joined(parts, source.padding, pin)
+    try:
+        yield from one_ahead(batches) if pin and workers else batches
+    finally:
+        abandon.send_bytes(b"")
 
 
 def _in_parts(draws: Iterable["Draw"], rows: int | None) -> Iterator[tuple["Draw", bool]]:
@@ -108,9 +116,11 @@ def _unchanged(loaded: Any) -> Any:
     return loaded
 
 
-def _start_worker(versions: dict[str, remote.Version], worker: int) -> None:
+def _start_worker(versions: dict[str, remote.Version], abandoned: Connection, worker: int) -> None:
     remote.versions.update(versions)  # one that is spawned inherits nothing
     reuse_freed_memory()
     # Ctrl-C and schedulers signal the whole group, and the parent needs its workers until it has saved.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(60))
+    # Once the parent wants no more, a worker ends even if it is waiting for a server.
+    threading.Thread(target=lambda: (abandoned.poll(None), os._exit(0)), daemon=True).start()

@@ -1,5 +1,7 @@
 """Blocks that run on vmt's Triton kernels where those fit a call. The weights and their names stay as they are."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -77,5 +79,5 @@ def _is_plain(module: Attention) -> bool:
     fused = type(project) is FusedFromSelf
     if not (fused or (type(project) is FromSelf and all(type(each) is nn.Linear for each in layers))):
         return False
-    head_width = sum(each.out_features for each in layers) // (3 * project.heads)
+    head_width = sum(cast(int, each.out_features) for each in layers) // (3 * project.heads)
     return type(module.kernel) is Fused and not module.kernel.dropout and head_width in (16, 32, 64)

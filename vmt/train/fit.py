@@ -2,12 +2,9 @@
 
 import logging
 import math
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
@@ -28,6 +25,7 @@ from vmt.train.objective import Metrics, Objective
 from vmt.train.run import SCORED, Run, open_run, warn_if_learned
 from vmt.train.settings import Settings
 from vmt.train.stepper import Stepper
+from vmt.train.stopping import Stopped, StopRequests
 from vmt.train.team import Team
 
 MOST_SKIPPED_IN_A_ROW = 20
@@ -88,16 +86,16 @@ class _Loop:
         elif self.objective.evaluate_at_start:
             self._evaluate()
         evaluate_every = self.data.steps_per_epoch * math.ceil(config.epochs / config.evaluations)
-        with _stop_requests() as signals, progress_bar(self.data.train.unit) as bar:
+        with StopRequests() as stops, progress_bar(self.data.train.unit) as bar:
             task = bar.add_task("training", total=self.steps, completed=stepper.step, each=self.data.rows_per_step)
             self.logged_at = time.monotonic()
-            for batch in self._batches():
+            for batch in self._batches(stops):
                 self.unlogged.append(stepper.take(self.data.train.on_device(batch, self.device)))
                 evaluating = stepper.step == self.join or (
                     stepper.step % evaluate_every == 0 and stepper.step < self.join
                 )
                 asked = (config.save_every and stepper.step % config.save_every == 0) or stepper.step == self.steps
-                stopping, due = self.team.anyone(bool(signals), self._save_is_due(evaluating))
+                stopping, due = self.team.anyone(bool(stops.received), self._save_is_due(evaluating))
                 saving = asked or stopping or due
                 if saving or evaluating or len(self.unlogged) == _LOG_EVERY:
                     bar.update(task, description=f"loss {self._log():.3f}")
@@ -109,22 +107,27 @@ class _Loop:
                 if saving:
                     self._save()
                 if stopping:
-                    log.info(f"stopped and saved at step {stepper.step:,}; the same command goes on from there")
-                    raise SystemExit(128 + [*signals, signal.SIGTERM][0])
+                    self._say_stopped()
+                    raise Stopped(stops.status)
                 bar.advance(task)
         self.objective.team = Team()
         return self._finish() if self.run.writes else self.best
 
-    def _batches(self) -> Iterator[Batch]:
-        start, seed = self.stepper.step, self.config.seed
+    def _batches(self, stops: StopRequests) -> Iterator[Batch]:
+        start, alone = self.stepper.step, world.size() == 1  # several would all have to take part in a save
+        batches = self.data.training(self.config.seed, start, self.steps, self.workers, self._pin, self.team.share)
         try:
-            yield from self.data.training(seed, start, self.steps, self.workers, self._pin, self.team.share)
-        except Unreachable:
-            if world.size() == 1 and self.stepper.step > start:  # several would all have to take part in the save
-                self._log()
+            yield from stops.interrupting(batches) if alone else batches
+        except (Unreachable, Stopped) as error:
+            if alone and (self.stepper.step > start or isinstance(error, Stopped)):
+                if self.unlogged:
+                    self._log()
                 self._save()
-                log.info(f"saved at step {self.stepper.step:,}; the same command goes on from there")
+                self._say_stopped()
             raise
+
+    def _say_stopped(self) -> None:
+        log.info(f"stopped and saved at step {self.stepper.step:,}; the same command goes on from there")
 
     def _announce(self) -> None:
         config, data = self.config, self.data
@@ -276,22 +279,3 @@ def default_workers(device: torch.device) -> int:
 
 def summary(scores: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if name not in ("score", "step"))
-
-
-@contextmanager
-def _stop_requests() -> Iterator[list[int]]:
-    """Collect SIGINT and SIGTERM rather than die of them. A second Ctrl-C does not wait."""
-    received: list[int] = []
-
-    def note(number: int, frame: Any) -> None:
-        if received and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -85,7 +85,7 @@ class Stepper:
         if how == "off" or (how == "auto" and not (has_streams(device) and self.steps >= _STEPS_WORTH_COMPILING)):
             return False
         if cause := why_not_compilable(device):
-            require(how == "auto", f"--compile {how} does not work on this machine's {device.type} ({cause})")
+            require(how == "auto", f"--compile {how} does not work on {device.type} here ({cause}); leave the flag out")
             log.warning(f"training without torch.compile, which does not work here ({cause})")
         return not cause
 

@@ -84,7 +84,7 @@ def embed(
         arrays["vectors"] = np.frombuffer(values, np.float32).reshape(-1, embedder.width)
         place = _write(out, arrays, failed)
         written = {"out": place and str(place), "count": len(names), "width": embedder.width, "failed": len(failed)}
-        print_json(written) if flags.json else print_table(list(written), [list(written.values())])
+        print_json(written) if flags.json else print_table(list(written), [[place or "", *list(written.values())[1:]]])
     return int(bool(failed))
 
 

@@ -22,6 +22,7 @@ from vmt.base.console import log
 from vmt.base.errors import VmtError, require, some
 from vmt.base.files import PathLike
 from vmt.base.outputs import check_writable, folder_lock, remove_partial_files
+from vmt.data.io.remote import is_url
 
 if TYPE_CHECKING:
     from vmt.apps.embedder import Embedder
@@ -135,6 +136,7 @@ class Index:
 
         Photos on a drive that seems unplugged stay, unless `prune`. Another update is waited for.
         """
+        require(not any(map(is_url, folders)), "an index takes folders on a local or mounted disk, and no URLs")
         roots = [os.path.realpath(Path(folder).expanduser()) for folder in folders] or self.store.fact("roots")
         for root in roots:
             require(not os.path.isfile(root), f"{root} is a file; give a folder of photos")

@@ -12,8 +12,9 @@ from torch import Tensor
 from vmt.base.card import ImageInput
 from vmt.data.augment import Augmentation
 from vmt.data.augment.pipelines import Pipeline
-from vmt.data.decoded import Decoded, whole
-from vmt.data.io.images import plain_jpeg, read_image
+from vmt.data.decoded import Decoded
+from vmt.data.io.images import read_image
+from vmt.data.io.jpeg import Cut, plain_jpeg, whole
 from vmt.data.strings import Strings
 
 
@@ -31,16 +32,15 @@ class Cropper:
 
     def __call__(self, index: int, size: tuple[int, int], seed: int) -> Tensor:
         """(height, width, 3) in bytes."""
-        draws = random.Random(seed)
 
         def cut(height: int, width: int) -> tuple[slice, slice]:
             if self.smallest == 1 and not self.spec.keep_aspect:
                 return whole(height, width)
             aspect = size[1] / size[0] if self.spec.keep_aspect else width / height
-            return random_box(height, width, aspect, self.smallest, draws)
+            return random_box(height, width, aspect, self.smallest, random.Random(seed))
 
         if self._pipeline:
-            pixels = self._pipeline(self.decoded.part(index, whole), draws.getrandbits(32))
+            pixels = self._pipeline(self.decoded.part(index, whole), seed % 2**32)
             pixels = pixels[cut(*pixels.shape[:2])]
         else:
             pixels = self.decoded.part(index, cut)
@@ -48,12 +48,21 @@ class Cropper:
         mode = "bicubic" if self.smallest == 1 and self.spec.interpolation != "bilinear" else "bilinear"
         return F.interpolate(planes, size, mode=mode, antialias=True)[0].permute(1, 2, 0)
 
-    def _decode(self, path: str) -> np.ndarray:
+    def _decode(self, path: str, cut: Cut) -> np.ndarray:
+        if (part := plain_jpeg(path, self._stays, cut)) is not None:
+            return part
+        image = self._read(path)
+        pixels = np.frombuffer(bytearray(image.tobytes()), np.uint8).reshape(image.height, image.width, 3)
+        return pixels[cut(image.height, image.width)]
+
+    def _stays(self, height: int, width: int) -> bool:
+        """Whether `_read` would leave the size as it is."""
+        return bool(self._pipeline) or (min if self.spec.keep_aspect else max)(height, width) <= self._useful
+
+    def _read(self, path: str) -> Image.Image:
         """No larger than the smallest crop needs."""
         if self._pipeline:  # it may count in the pixels of the whole picture
-            return np.array(read_image(path))
-        if (pixels := plain_jpeg(path, self._is_small)) is not None:
-            return pixels
+            return read_image(path)
         # With no crop, the margin is that of prediction, whose pictures these should look like.
         image = read_image(path, max(self._useful, max(self.spec.size) * 3 // 2))
         shrink = min(self._useful / min(image.size), 1)
@@ -62,10 +71,7 @@ class Cropper:
         )
         if (width, height) != image.size:
             image = image.resize((width, height), Image.Resampling[self.spec.interpolation.upper()])
-        return np.frombuffer(bytearray(image.tobytes()), np.uint8).reshape(height, width, 3)
-
-    def _is_small(self, size: tuple[int, int]) -> bool:
-        return (min if self.spec.keep_aspect else max)(size) <= self._useful
+        return image
 
 
 def random_box(height: int, width: int, aspect: float, smallest: float, draws: random.Random) -> tuple[slice, slice]:

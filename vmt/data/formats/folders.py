@@ -124,7 +124,9 @@ def _parts(folder: Path, parts: dict[str, Path], tabled: dict[str, Any], recogni
             f"{folder} has {some(each.name for each in parts.values())} beside {some(others)}: if that is a split, "
             "name it or move the others; --format classes takes every folder for a class",
         )
-        if found:
+    if found and not tabled:
+        rest = (name for name in subfolders(folder) if folder / name not in parts.values())
+        if others := [name for name in rest if name in others or holds(folder / name, (".tar", ".parquet"))]:
             log.warning(f"{folder}: left out {some(others)}, which are in no split")
     return found
 

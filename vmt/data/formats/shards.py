@@ -22,7 +22,7 @@ from vmt.data.formats.hints import Hints
 from vmt.data.formats.split_names import split_in_cell, split_named
 from vmt.data.formats.tables.cells import as_list
 from vmt.data.io import remote
-from vmt.data.io.blocks import open_remote
+from vmt.data.io.blocks import checksum_of, open_remote
 from vmt.data.io.members import member_path
 from vmt.data.io.remote import Url, located
 from vmt.data.io.tables import as_cell
@@ -50,32 +50,42 @@ class _Member(NamedTuple):
 def shards_in(data: Path) -> list[Path]:
     """The shards that `data` names: one, a pattern such as `train-{000..099}.tar`, or a folder of them."""
     if isinstance(data := located(data), Url):
-        return _remote_shards(data)
+        return _remote_shards(data)[0]
     if data.is_dir():
         return files_in(data, ".tar")
     if data.suffix.lower() != ".tar":
         return []
     found = [data] if data.exists() else list(map(Path, braceexpand(str(data), escape=False)))
-    require(any(map(Path.exists, found)), f"{data} does not exist")
+    require(any(map(Path.exists, found)), _absent(data))
     return found
 
 
-def _remote_shards(data: Url) -> list[Path]:
-    """A folder's own shards or, if it has none, those of its subfolders that are named after splits."""
+def _absent(data: Path) -> str:
+    advice = "; for several shards, give their folder or a range such as 'train-{000..099}.tar'"
+    return f"{data} does not exist" + advice * ("*" in data.name)
+
+
+def _remote_shards(data: Url) -> tuple[list[Path], list[str]]:
+    """A folder's own shards or, if it has none, those of its subfolders that are named after splits; and the rest."""
     if data.suffix.lower() == ".tar":
         found: list[Path] = [Url(each) for each in braceexpand(str(data), escape=False)]
-        require(any(remote.look_up(str(each)) for each in found), f"{data} does not exist")
-        return found
+        require(any(remote.look_up(str(each)) for each in found), _absent(data))
+        return found, []
     names = [Path(name) for name in remote.files_under(str(data))]
+    require(names or remote.look_up(str(data)), f"{data} does not exist, or the server does not list it")
     names = [name for name in names if name.suffix.lower() == ".tar" and not any(map(is_litter, name.parts))]
-    names = [name for name in names if not name.parent.name] or [it for it in names if split_named(it.parent.name)]
-    require(names, f"{data} has no .tar shards, which is all that vmt reads from a server")
-    return [data / name for name in names]
+    used = [name for name in names if not name.parent.name] or [it for it in names if split_named(it.parent.name)]
+    others = sorted({name.parent.name for name in names} - {name.parent.name for name in used})
+    require(used or not others, f"{data} has shards only in {some(others)}, which are no splits; name one of those")
+    require(used, f"{data} has no .tar shards, which is all that vmt reads from a server")
+    return [data / name for name in used], others
 
 
 def read_shards(data: Path, hints: Hints, kinds: Collection[type]) -> dict[str, Any]:
     """A shard's name tells its split. A classes.txt beside the shards names the labels that are numbers."""
-    shards = shards_in(data)
+    shards, others = _remote_shards(data) if isinstance(data, Url) else (shards_in(data), [])
+    if others:
+        log.warning(f"{data}: left out {some(others)}, which are in no split")
     first: list[Any] = next((samples for shard in shards if (samples := _listing(shard, hints)["samples"])), [])
     labelled = Labelled in kinds and any("label" in sample for sample in first)
     captioned = Captioned in kinds and any("text" in sample for sample in first)
@@ -151,7 +161,11 @@ def _listing(shard: Path, hints: Hints) -> dict[str, Any]:
         state = state_of(shard.resolve()) if os.path.exists(shard) else None
     if state is None:
         return {"samples": [], "bare": [], "damage": _MISSING}
-    return remembered("shards", [_LISTING_VERSION, state, hints.encoding, hints.roles], lambda: _scan(shard, hints))
+    key = [_LISTING_VERSION, state, hints.encoding, hints.roles]
+    listing = remembered("shards", key, lambda: _scan(shard, hints))
+    if isinstance(shard, Url):  # now, while its blocks are in the cache
+        remote.checksums[str(shard)] = remembered("shard checksums", state, lambda: checksum_of(str(shard)))
+    return listing
 
 
 def _scan(shard: Path, hints: Hints) -> dict[str, Any]:

@@ -6,7 +6,9 @@ import os
 import re
 import shutil
 import uuid
+import zlib
 from contextlib import suppress
+from functools import reduce
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,11 @@ def read_range(url: str, start: int, size: int) -> bytes:
         pieces.append(piece)
         start += wanted
     return b"".join(pieces)
+
+
+def checksum_of(url: str) -> int:
+    pieces = (read_range(url, start, BLOCK) for start in range(0, remote.versions[url].size, BLOCK))
+    return reduce(lambda total, piece: zlib.crc32(piece, total), pieces, 0)
 
 
 def open_remote(url: str) -> io.BufferedReader:

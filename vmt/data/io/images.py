@@ -3,13 +3,12 @@
 import io
 import os
 import stat
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
@@ -19,6 +18,7 @@ from vmt.data.io import colour, grey, opening
 from vmt.data.io.arrays import Tensor, channel_axis, from_array, is_array
 from vmt.data.io.members import read_member
 from vmt.data.io.opening import MAX_PIXELS as MAX_PIXELS
+from vmt.data.io.remote import is_url
 from vmt.data.io.walk import expand
 
 Picture = PathLike | Image.Image | bytes | bytearray | memoryview | BinaryIO | np.ndarray | Tensor
@@ -48,34 +48,13 @@ def read_image(source: Picture, at_least: int | None = None) -> Image.Image:
                 image = source if isinstance(source, Image.Image) else from_array(source)
                 opening.note_colours(image)
                 return _as_shown(image, opening.load(image), None, shared=True)
-            with _as_file(source) as file:
+            with as_file(source) as file:
                 return _decode(file, at_least)
     except (MemoryError, WrongType, Unreachable):  # no fault of a file's
         raise
     except Exception as error:  # decoders raise many types on damaged files
         cause = _CAUSES.get(type(error)) or getattr(error, "strerror", None) or " ".join(str(error).split())
         raise UnreadableFile(name_of(source), cause or "the file is damaged") from None
-
-
-def plain_jpeg(path: str, wanted: Callable[[tuple[int, int]], bool]) -> np.ndarray | None:
-    """The pixels of `read_image(path)` in three quarters of its time, as (height, width, 3) in bytes.
-
-    It is None unless the file is a sound colour JPEG with no profile or EXIF turn, and its size is `wanted`.
-    """
-    if not path.lower().endswith((".jpg", ".jpeg")):
-        return None
-    try:
-        with opening.own_settings(), _as_file(path) as file:
-            header = JpegImageFile(file)
-            plain = header.mode == "RGB" and "icc_profile" not in header.info and _orientation(header) == 1
-            if not (plain and header.width * header.height <= _HUGE and wanted(header.size)):
-                return None
-            file.seek(0)
-            return simplejpeg.decode_jpeg(file.read(), strict=True)
-    except Unreachable:
-        raise
-    except Exception:  # `read_image` repairs the file, or says what is wrong with it
-        return None
 
 
 def each_picture(pictures: Pictures) -> Iterable[Picture]:
@@ -107,9 +86,9 @@ def _snapshot(picture: Any) -> Picture:
     twin: Any
     try:
         if not isinstance(picture, Image.Image):
-            twin = _as_file(picture)
+            twin = as_file(picture)
         elif type(picture) is JpegImageFile and picture.tile and picture.fp and not picture.decoderconfig:
-            twin = JpegImageFile(_as_file(picture.fp))  # it can still be decoded on another thread
+            twin = JpegImageFile(as_file(picture.fp))  # it can still be decoded on another thread
             twin.info = dict(picture.info)
         else:
             twin = read_image(picture)
@@ -169,7 +148,7 @@ def _not_a_picture(value: object) -> WrongType:
     return WrongType(f"{type(value).__name__} is not a picture: give {kinds}")
 
 
-def _as_file(source: Any) -> BinaryIO:
+def as_file(source: Any) -> BinaryIO:
     if hasattr(source, "read"):
         with suppress(AttributeError, OSError):  # as Pillow does: a buffer that was just written stands at its end
             source.seek(0)
@@ -178,6 +157,8 @@ def _as_file(source: Any) -> BinaryIO:
         return io.BytesIO(source)
     if (packed := read_member(os.fsdecode(source))) is not None:
         return io.BytesIO(packed)
+    if is_url(source):
+        raise ValueError("a URL; download it first, as only a data set's tar shards are read from a server")
     if not stat.S_ISREG(os.stat(source).st_mode):  # opening a pipe would wait for ever
         raise ValueError("a folder or device, not a picture" if os.access(source, os.R_OK) else "Permission denied")
     return open(source, "rb")
@@ -189,7 +170,7 @@ def _decode(file: BinaryIO, at_least: int | None) -> Image.Image:
 
 def _as_shown(image: Image.Image, whole: tuple[int, int], at_least: int | None, shared: bool) -> Image.Image:
     """`shared` says that `image` is the caller's."""
-    orientation, huge = _orientation(image), image.width * image.height > _HUGE
+    orientation, huge = orientation_of(image), image.width * image.height > _HUGE
     if huge or grey.is_deep(image) or colour.code_points(image.info):
         factor = min(max(min(image.size) // at_least, 1), 8) if huge and at_least else 1
         shown = _by_strips(image, orientation, factor, shared)
@@ -202,7 +183,7 @@ def _as_shown(image: Image.Image, whole: tuple[int, int], at_least: int | None, 
     return shown
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     with suppress(Exception):  # faulty EXIF raises many types
         stated = image.getexif()[ExifTags.Base.Orientation]
         return int(stated[0] if isinstance(stated, bytes | tuple) else stated)

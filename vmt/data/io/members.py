@@ -19,10 +19,9 @@ def block_of(path: str) -> tuple[str, int] | None:
     return (match[1], int(match[2]) // blocks.BLOCK) if (match := _IN_TAR.fullmatch(path)) else None
 
 
-def remote_stamp(path: str) -> str | None:
-    """For a picture in a remote shard: what changes when the shard does."""
-    version = remote.versions and (block := block_of(path)) and remote.versions.get(block[0])
-    return version.stamp if version else None
+def remote_checksum(path: str) -> int | None:
+    """For a picture in a remote shard, that of the whole shard."""
+    return remote.checksums.get(block[0]) if remote.checksums and (block := block_of(path)) else None
 
 
 def member_size(path: str) -> int | None:

@@ -199,13 +199,19 @@ def _repaired_png(data: bytes) -> bytes:
     return _with_sound(_PNG + header, [each for each in chunks if _USEFUL_CHUNK.match(each, 4)], pixels)
 
 
-def _jpeg_parts(data: bytes) -> tuple[list[bytes], bytes, bytes]:
-    """The segments before the first scan, those of them that decoding needs, and the rest."""
-    segments, end = [], 0
+def jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
+    """The start and end of each segment before the first scan."""
+    end = 0
     while (match := _SEGMENT.search(data, end)) and match[0] != _SOS:
         end = match.end() + int.from_bytes(data[match.end() : match.end() + 2])
-        segments.append(data[match.start() : end])
-    return segments, b"".join(each for each in segments if each[1] < 0xE0), data[end:].removesuffix(b"\xff")
+        yield match.start(), end
+
+
+def _jpeg_parts(data: bytes) -> tuple[list[bytes], bytes, bytes]:
+    """Those segments, the ones among them that decoding needs, and the rest."""
+    spans = list(jpeg_segments(data))
+    segments, rest = [data[start:end] for start, end in spans], data[spans[-1][1] if spans else 0 :]
+    return segments, b"".join(each for each in segments if each[1] < 0xE0), rest.removesuffix(b"\xff")
 
 
 def _check_jpeg(image: Image.Image, file: BinaryIO) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from vmt.base.console import log
 from vmt.base.errors import Unreachable, VmtError, require
+from vmt.base.files import PathLike
 
 _URL = re.compile(r"(s3|https?):[/\\]+", re.IGNORECASE)
 _PATIENCE = 300  # seconds, for a server that has answered before
@@ -25,9 +26,14 @@ class Url(Path):
         return _URL.sub(lambda found: f"{found[1].lower()}://", super().__str__().replace(os.sep, "/"), count=1)
 
 
+def is_url(path: PathLike) -> bool:
+    return bool(_URL.match(os.fsdecode(path)))
+
+
 def located(path: Path) -> Path:
     """A `Url` if that is what was typed. A `Path` keeps only one of its two slashes."""
-    if not _URL.match(str(path)):
+    require(str(path).lower() not in ("s3:", "http:", "https:"), f"{path}// needs the name of a bucket or a server")
+    if not is_url(path):
         return path
     secret = "?" in str(path) or "@" in "".join(path.parts[1:2])
     advice = "a run would record it; put credentials in ~/.netrc or, for S3, where the AWS tools read them"
@@ -49,6 +55,8 @@ class Version(NamedTuple):
 
 versions: dict[str, Version] = {}
 """The files that this command has looked up. No other is fetched, whatever a table or a request names."""
+checksums: dict[str, int] = {}
+"""Of the whole content, for the shards that it has listed."""
 _answered: set[str] = set()
 
 
@@ -110,6 +118,8 @@ def _retried[T](url: str, call: Callable[[], T], final: tuple[type[OSError], ...
         try:
             result = call()
             _answered.add(server)
+            if pause > 0.5:
+                log.info(f"{server} answers again")
             return result
         except VmtError:
             raise

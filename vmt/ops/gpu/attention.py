@@ -141,11 +141,11 @@ def _attend_backward(
 def _launch(kernel: Any, name: str, scale: float, packed: Tensor, *tensors: Tensor | None) -> None:
     (batch, tokens, _, heads, width), (rows, step, warps, stages) = packed.shape, _TILES[name]
     sizes = tokens, heads, width, rows, step, max(16, triton.next_power_of_2(tokens % step))
-    grid = (batch * heads * triton.cdiv(tokens, rows),)
-    kernel[grid](packed.contiguous(), *tensors, scale, *sizes, num_warps=warps, num_stages=stages)
+    programs = batch * heads * triton.cdiv(tokens, rows)
+    kernel[programs,](packed.contiguous(), *tensors, scale, *sizes, num_warps=warps, num_stages=stages)
 
 
-def _outputs(packed: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+def _outputs(packed: Tensor, *others: object) -> tuple[Tensor, Tensor]:
     batch, tokens, _, heads, width = packed.shape
     return packed.new_empty(batch, tokens, heads * width), packed.new_empty(batch, heads, tokens, dtype=torch.float32)
 
