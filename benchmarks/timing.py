@@ -22,8 +22,8 @@ def hardware() -> str:
 def seconds(job: Callable[[], object]) -> float:
     start = time.perf_counter()
     job()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
+    if accelerator := torch.accelerator.current_accelerator(check_available=True):
+        torch.get_device_module(accelerator).synchronize()
     return time.perf_counter() - start
 
 

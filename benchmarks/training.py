@@ -79,11 +79,14 @@ def peer_step(preset: str, size: int, device: torch.device, compiled: bool) -> S
     return step
 
 
-def our_step(preset: str, size: int, compile: str) -> Step:
+def our_step(preset: str, size: int, compile: str, graphs: bool = False) -> Step:
     two_towers = preset.startswith("clip")
     model, settings = vmt.create(preset, **{"image." * two_towers + "image_size": size}), Settings(compile=compile)
     objective = Contrastive(model) if two_towers else Classification(model)
-    return Stepper(objective, make_optimizer(model, settings), settings, 1000).take
+    stepper = Stepper(objective, make_optimizer(model, settings), settings, 1000)
+    if graphs:
+        stepper.replay_steps()
+    return stepper.take
 
 
 def main() -> None:

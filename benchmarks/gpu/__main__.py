@@ -2,7 +2,8 @@
 
 python -m benchmarks.gpu --help
 
-Without a GPU it rehearses on the CPU or a stand-in, which checks this program and measures nothing useful.
+Without a GPU it rehearses on the CPU or, with VMT_PLUGINS=tests/devices/sim_device.py, on the stand-in. That checks
+this program, and measures nothing useful.
 """
 
 import os
@@ -24,7 +25,7 @@ from benchmarks.timing import hardware, print_race
 from vmt.base.hardware import memory_of, pick_device
 from vmt.base.threads import chunks, core_count
 
-_MEMORY_PER_SIDE = 3 << 30
+_MEMORY_PER_PAIR = 14 << 30
 _LONGEST_ANSWER = 60
 
 
@@ -33,7 +34,11 @@ def pairs(photos: Path) -> Iterator[list[tuple]]:
     first = next(iter(sides.BATCHES))
     for preset in sides.BATCHES:
         files = photos if preset == first else None
-        yield [(sides.peer_training, preset, files), (sides.our_training, preset, files)]
+        yield [
+            (sides.peer_training, preset, files),
+            (sides.our_training, preset, files),
+            (sides.kernel_training, preset),
+        ]
         yield [(sides.peer_inference, preset, files), (sides.our_inference, preset, files)]
     yield [(sides.peer_tuning, first), (sides.our_tuning, first)]
     yield [(sides.peer_decoding,), (sides.our_decoding,)]
@@ -49,7 +54,8 @@ def describe_machine() -> None:
 
 def start_tests(chosen: str, log: Path) -> subprocess.Popen:
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--durations=5", "tests/devices", "-k", chosen]
-    command += ["-n", str(core_count() // 3), "--dist=worksteal"] if util.find_spec("xdist") else []
+    command += ["-n", str(max(core_count() // 3, 1)), "--dist=worksteal"] if util.find_spec("xdist") else []
+    command += ["-p", "tests.devices.sim_device"] if pick_device().type == "sim" else []
     with log.open("w") as file:
         return subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | {"OMP_NUM_THREADS": "2"})
 
@@ -98,7 +104,7 @@ def profiles(rivals: list[tuple[Side, int, Entry]]) -> Iterator[str]:
 def measure(chosen: list[list[tuple]], tests: subprocess.Popen | None, rounds: int, patience: float) -> bool:
     """Whether all went well. As many sides get ready together as the memory allows, and the tests run meanwhile."""
     well, shown = True, []
-    for wave in chunks(chosen, max((memory_of(pick_device()) or 0) // (2 * _MEMORY_PER_SIDE), 1)):
+    for wave in chunks(chosen, max((memory_of(pick_device()) or 0) // _MEMORY_PER_PAIR, 1)):
         started, deadline = [Side(*each) for pair in wave for each in pair], time.monotonic() + patience
         try:
             races, ready = prepared(started, deadline)

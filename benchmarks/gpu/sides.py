@@ -1,5 +1,6 @@
 """What vmt and its peers are timed on. Weights are random. Without a GPU all is tiny, and nothing is compiled."""
 
+import os
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
@@ -29,7 +30,7 @@ from vmt.train.fit import default_workers
 GPU = torch.cuda.is_available()
 BATCHES = {"vit_s16": 256, "vit_b16": 128, "swin_t": 128, "clip_b32": 256} if GPU else {"vit_ti16": 2}
 STEPS, SMALL_BATCH, TOKENS = (10, 16, 128) if GPU else (1, 1, 4)
-WORKERS = max(default_workers(pick_device("cuda" if GPU else "cpu")), 1)
+WORKERS = max(default_workers(pick_device()), 1)
 LOADED = (WORKERS, 4 * WORKERS)
 """Between these batches, loading is timed. timm's workers deliver theirs in waves, so both are whole waves."""
 PHOTOS = (LOADED[1] + 3 * WORKERS) * max(BATCHES.values())
@@ -113,13 +114,20 @@ def our_training(preset: str, photos: Path | None) -> list[Entry]:
     return entries
 
 
+def kernel_training(preset: str) -> list[Entry]:
+    os.environ["VMT_GPU_KERNELS"] = "1"
+    step = our_step(preset, 224, "graphs" if GPU else "off")
+    return [_steps(preset, BATCHES[preset], "vmt, kernels and graphs", step, ours=True)]
+
+
 def peer_tuning(preset: str) -> list[Entry]:
     return [_steps(preset, SMALL_BATCH, "peer, not compiled", peer_step(preset, 224, pick_device(), False), ours=False)]
 
 
 def our_tuning(preset: str) -> list[Entry]:
     """A run that is too short to repay compiling."""
-    return [_steps(preset, SMALL_BATCH, "vmt, not compiled", our_step(preset, 224, "auto"), ours=True)]
+    steps = {"vmt, not compiled": our_step(preset, 224, "off"), "vmt, graphs alone": our_step(preset, 224, "off", True)}
+    return [_steps(preset, SMALL_BATCH, name, step, ours=True) for name, step in steps.items()]
 
 
 def _inference(preset: str, name: str, run: Callable[[torch.Tensor], object], note: str = "") -> Entry:
@@ -162,9 +170,11 @@ def our_inference(preset: str, photos: Path | None) -> list[Entry]:
         fast = vmt.optimize(model, mode, device=device)
         note = f"cosine {(fast.encode_image(pixels) * expected).sum(1).mean():.4f}"
         entries.append(_inference(preset, f"vmt {mode}", fast.encode_image, note))
-    if GPU:
+    for kernels, name in (("0", "compiled"), ("1", "kernels")) if GPU else ():
+        os.environ["VMT_GPU_KERNELS"] = kernels
         compile_blocks(fast := vmt.optimize(model, "fastest", device=device))
-        entries.append(_inference(preset, "vmt fastest, compiled", fast.encode_image))
+        entries.append(_inference(preset, f"vmt fastest, {name}", fast.encode_image))
+    os.environ.pop("VMT_GPU_KERNELS", None)
     if photos:
         classify, paths = vmt.Classifier(model, "fastest"), sorted(map(str, photos.glob("*/*")))[:PHOTOS]
         classify(paths[:2])

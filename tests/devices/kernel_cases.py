@@ -14,6 +14,8 @@ from vmt.nn.context import Context
 from vmt.nn.layers import Layers
 from vmt.nn.positions import GridBias
 from vmt.nn.windows import Windowed
+from vmt.passes.fuse import fuse_projections
+from vmt.passes.linear import pack_blocks
 
 
 def plain(batch, tokens, causal=False, **changes):
@@ -43,18 +45,33 @@ CASES = {
 }
 
 
-def gaps(name, device, dtype):
-    """Of the output and of each gradient, over its norm. The keys' bias is left out, as its gradient is zero."""
+def with_kernels(block, dtype):
+    """A copy, packed as `optimize` would if it does not train."""
     from vmt.passes.gpu_kernels import use_gpu_kernels
 
+    fast = copy.deepcopy(block)
+    if not block.training:
+        fuse_projections(fast)
+        pack_blocks(fast, dtype, dtype)
+    use_gpu_kernels(fast)
+    return fast
+
+
+def gaps(name, device, dtype):
+    """Of the output and of each gradient, over its norm. The keys' bias is left out, as its gradient is zero."""
     torch.manual_seed(0)
     block, x, ctx = CASES[name]()
     ctx = ctx.but(bias=None if ctx.bias is None else ctx.bias.to(device))
     x, grad, found = x.to(device).requires_grad_(), torch.randn_like(x, device=device), []
-    use_gpu_kernels(fast := copy.deepcopy(block.to(device)))
+    fast = with_kernels(block.to(device), dtype)
     for model in (block, fast):
-        with torch.autocast(device, dtype, enabled=model is fast), torch.set_grad_enabled(block.training):
+        with (
+            torch.autocast(device, dtype, model is fast and block.training),
+            torch.set_grad_enabled(block.training),
+            torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile,
+        ):
             update = model(x, ctx) - x
+        assert sum(each.name.startswith("vmt::") for each in profile.events()) >= 2 * (model is fast)
         weights = [each for key, each in model.named_parameters() if "key.bias" not in key]
         found.append([update, *(torch.autograd.grad(update, [x, *weights], grad) if block.training else ())])
     return [((ours - exact).norm() / exact.norm()).item() for exact, ours in zip(*found, strict=True)]

@@ -39,6 +39,8 @@ def test_a_run_never_waits_in_a_step_and_resumes_and_reports(name, inputs, devic
     flags = "--out", tmp_path, "--device", device, "--save-every", 10, "--evaluations", 1
 
     def watched(stepper, batch):  # steps 2 and 3, with the loading and augmentation that follow each
+        if stepper.step == 0:
+            stepper.replay_steps()  # from step 9 on
         if stepper.step == 1:
             seen.update(waits=watch.enter_context(noting_waits(device)), allowed=allowed_waits(stepper))
         if stepper.step == 3:
@@ -69,19 +71,21 @@ def test_replayed_steps_learn_what_plain_ones_do(accelerator, monkeypatch):
     replays, capture = [], Replayed._capture
     monkeypatch.setattr(Replayed, "_capture", lambda it, inputs: (capture(it, inputs), replays.append(it._captured)))
 
-    def losses(compile, mixup=0.0):
+    def losses(replayed, mixup=0.0):
         torch.manual_seed(0)
         objective = Classification(vmt.create("vit_micro", depth=2, drop_path=0.5), mixup=mixup)
-        stepper, draws, found = stepper_for(objective, accelerator, compile=compile), torch.Generator(), []
+        stepper, draws, found = stepper_for(objective, accelerator, compile="off"), torch.Generator(), []
         stepper.steps = 30
+        if replayed:
+            stepper.replay_steps()
         for side in [16] * 12 + [32] * 12:
             pixels, labels = (torch.randint(256, it, generator=draws) for it in ((4, side, side, 3), (4, 1)))
             found.append(stepper.take({"pixels": pixels.byte().to(accelerator), "labels": labels.to(accelerator)}))
         return [each["loss"].item() for each in found]
 
-    assert losses("auto") == pytest.approx(losses("off"), abs=1e-3)
+    assert losses(True) == pytest.approx(losses(False), abs=1e-3)
     assert [bool(each) for each in replays] == [True, True] * has_graphs(accelerator)
-    assert losses("auto", mixup=1.0) == pytest.approx(losses("off", mixup=1.0), abs=1e-3)  # it draws on the host
+    assert losses(True, mixup=1.0) == pytest.approx(losses(False, mixup=1.0), abs=1e-3)  # it draws on the host
 
 
 def test_distilling_text_never_waits(accelerator):

@@ -13,8 +13,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import vmt
-from tests.devices.kernel_cases import CASES
-from vmt.passes.gpu_kernels import use_gpu_kernels
+from tests.devices.kernel_cases import CASES, with_kernels
 
 SHARED_MEMORY = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}  # the most that one program may use
 
@@ -22,8 +21,8 @@ SHARED_MEMORY = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}  # the most that on
 def launch_all(dtype):
     for case in CASES.values():
         model, x, ctx = case()
-        use_gpu_kernels(model)
-        with torch.autocast("cpu", dtype), torch.set_grad_enabled(model.training):
+        model = with_kernels(model, dtype)
+        with torch.autocast("cpu", dtype, model.training), torch.set_grad_enabled(model.training):
             y = model(x, ctx)
         if model.training:
             y.sum().backward()
@@ -38,8 +37,7 @@ def main(capability):
         SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=lambda _: 0)
     )
     triton.JITFunction.run = lambda *args, **kwargs: built.append(launch(*args, **kwargs | {"warmup": True}))
-    for dtype in (torch.bfloat16, torch.float16):
-        launch_all(dtype)
+    launch_all(torch.float16 if capability == 89 else torch.bfloat16)
     for kernel in built:
         assert f".target sm_{capability}" in kernel.asm["ptx"] and kernel.asm["cubin"]
         assert kernel.metadata.shared <= SHARED_MEMORY[capability]

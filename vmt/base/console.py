@@ -126,7 +126,7 @@ def run_program(main: Callable[[], int | None]) -> NoReturn:
     log.handlers, log.propagate = [_StderrHandler()], False
     log.setLevel(logging.ERROR if world.rank() else logging.INFO)
     try:
-        _import_plugins()
+        import_plugins()
         status = main() or 0
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -147,7 +147,7 @@ def _skip_last_collection() -> None:
         gc.freeze()
 
 
-def _import_plugins() -> None:
+def import_plugins() -> None:
     """The user's own kernels, position schemes and families, which `VMT_PLUGINS` names."""
     for file in map(Path, filter(None, os.environ.get("VMT_PLUGINS", "").split(os.pathsep))):
         require(

@@ -1,5 +1,6 @@
 """`torch.compile`, block by block, so that alike blocks share one compilation."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -21,6 +22,10 @@ def compile_blocks(model: nn.Module) -> None:
 
     config.recompile_limit = max(config.recompile_limit, _MOST_GRAPHS)
     torch.compiler.assume_constant_result(Sparse.all_neighbours)
+    if os.environ.get("VMT_GPU_KERNELS") == "1" and next(model.parameters()).is_cuda:  # they have yet to win on a GPU
+        from vmt.passes.gpu_kernels import use_gpu_kernels
+
+        use_gpu_kernels(model)
     residuals = [each for each in model.modules() if isinstance(each, Residual)]
     for residual in residuals if any(each.drop_path for each in residuals) else ():
         residual.survival = torch.tensor(1 - residual.drop_path, device=next(model.parameters()).device)

@@ -62,7 +62,7 @@ class Settings:
     checkpointing: bool = False
     """Activation checkpointing: compute activations twice, to hold less memory."""
     compile: Literal["auto", "on", "off", "graphs"] = "auto"
-    """Whether to use torch.compile; auto does for long runs on a GPU. off and graphs also decide on CUDA graphs."""
+    """Whether to use torch.compile; auto does for long runs on a GPU where it works, and graphs adds CUDA graphs."""
     parallel: Literal["ddp", "fsdp"] = "ddp"
     """Under torchrun: whether each process holds all the weights, or a shard of them."""
     tensor_parallel: Positive[int] = 1

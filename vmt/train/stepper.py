@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -65,16 +64,14 @@ class Stepper:
             name: [self.team.part(each, self.weights[name]) for each in pair] for name, pair in anchors.items()
         }
         self._names: list[str] = []
-        self._replayed = Replayed(self._backward) if self._replays() else None
+        self._replayed: Replayed[tuple[Metrics, dict[str, Tensor]]] | None = None
+        if settings.compile == "graphs":
+            self.replay_steps()
 
     def _rewrite(self) -> None:
         if self.settings.checkpointing:
             checkpoint_blocks(self.model)
         if self._compiles():
-            if os.environ.get("VMT_KERNELS") and self.settings.tensor_parallel == 1:
-                from vmt.passes.gpu_kernels import use_gpu_kernels
-
-                use_gpu_kernels(self.model)
             compile_blocks(self.model)
             teacher = self.objective.teacher
             if teacher and teacher.device.type != "cpu":  # on a CPU, its back end has lowered it
@@ -89,12 +86,11 @@ class Stepper:
             log.warning(f"training without torch.compile, which does not work here ({cause})")
         return not cause
 
-    def _replays(self) -> bool:
-        """A graph repeats what Python did once. Only of vmt's own code is it known that every step does the same."""
-        how, parts = self.settings.compile, (self.objective, *self.model.modules())
-        own = all(type(each).__module__.startswith(("vmt.", "torch.")) for each in parts)
+    def replay_steps(self) -> None:
+        """Run the forward and backward passes as a CUDA graph, where they can be one."""
         possible = has_graphs(self.model.device) and world.size() == 1 and self.objective.replayable
-        return possible and (how == "graphs" or (how != "off" and own and not self.settings.checkpointing))
+        if possible and not self.settings.checkpointing:  # that reads the generator's state, which a capture forbids
+            self._replayed = Replayed(self._backward)
 
     def _backward(self, *tensors: Tensor) -> tuple[Metrics, dict[str, Tensor]]:
         """The metrics and gradients of a batch, given as its tensors."""
