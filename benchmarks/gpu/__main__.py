@@ -45,6 +45,8 @@ def pairs(photos: Path) -> Iterator[list[tuple]]:
 
 
 def describe_machine() -> None:
+    if not sides.GPU:
+        print(f"A rehearsal on {pick_device()}: all is tiny and nothing is compiled, so the figures mean nothing.")
     print(hardware())
     print(f"{core_count()} cores, Python {platform.python_version()}, {platform.platform()}")
     for name in ("triton", "timm", "open_clip_torch", "transformers"):
