@@ -22,7 +22,7 @@ from vmt.data.formats.recognise import read_split
 from vmt.data.labelled import Labelled
 from vmt.tasks.classification.audit import label_doubts
 
-PEERS = [*(LogisticRegression(C=strength, max_iter=500) for strength in (1, 10, 100)), KNeighborsClassifier(10)]
+PEERS = [*(LogisticRegression(alpha=alpha, max_iter=500) for alpha in (1, 0.1, 0.01)), KNeighborsClassifier(10)]
 
 
 def found(vectors: torch.Tensor, truth: np.ndarray, seed: int) -> list[float]:

@@ -12,7 +12,7 @@ if [ "${1:-}" = fetch ]; then
     --python-version "${2:-3.12}" --platform manylinux_2_28_x86_64 --platform manylinux_2_27_x86_64 \
     --platform manylinux2014_x86_64 \
     timm open_clip_torch pillow-heif tyro docstring-parser typeguard platformdirs ftfy wcwidth braceexpand \
-    webencodings simplejpeg faster-coco-eval albumentations albucore simsimd stringzilla pydantic pydantic-core annotated-types \
+    webencodings simplejpeg scikit-learn faster-coco-eval albumentations albucore simsimd stringzilla pydantic pydantic-core annotated-types \
     typing-inspection fastapi starlette uvicorn opentelemetry-api
 fi
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+from multiprocessing.connection import wait
 from pathlib import Path
 
 import numpy as np
@@ -175,6 +176,8 @@ def test_a_run_saves_when_its_server_stays_away_and_resumes_exactly(shards, cli,
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_ctrl_c_saves_a_run_that_is_waiting_for_its_server(workers, shards, cli, tmp_path, monkeypatch):
+    others = set(multiprocessing.active_children())
+
     def go_away():
         server.status = 503
         threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -184,7 +187,7 @@ def test_ctrl_c_saves_a_run_that_is_waiting_for_its_server(workers, shards, cli,
         flags = [*FLAGS.split(), "--epochs", 50, "--workers", workers]
         stopped = cli("train", "vit_imagenet", "--data", server.url, "--out", tmp_path / "run", *flags)
     assert (stopped.status, "stopped and saved at step" in stopped.err) == (130, True)
-    assert not multiprocessing.active_children()
+    assert all(wait([each.sentinel], 10) for each in set(multiprocessing.active_children()) - others)
 
 
 @pytest.mark.slow

@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 
 import torch
 
@@ -86,10 +86,14 @@ class _Loop:
         elif self.objective.evaluate_at_start:
             self._evaluate()
         evaluate_every = self.data.steps_per_epoch * math.ceil(config.epochs / config.evaluations)
-        with StopRequests() as stops, progress_bar(self.data.train.unit) as bar:
+        with (
+            StopRequests() as stops,
+            closing(self._batches(stops)) as batches,
+            progress_bar(self.data.train.unit) as bar,
+        ):
             task = bar.add_task("training", total=self.steps, completed=stepper.step, each=self.data.rows_per_step)
             self.logged_at = time.monotonic()
-            for batch in self._batches(stops):
+            for batch in batches:
                 self.unlogged.append(stepper.take(self.data.train.on_device(batch, self.device)))
                 evaluating = stepper.step == self.join or (
                     stepper.step % evaluate_every == 0 and stepper.step < self.join
@@ -113,7 +117,7 @@ class _Loop:
         self.objective.team = Team()
         return self._finish() if self.run.writes else self.best
 
-    def _batches(self, stops: StopRequests) -> Iterator[Batch]:
+    def _batches(self, stops: StopRequests) -> Generator[Batch]:
         start, alone = self.stepper.step, world.size() == 1  # several would all have to take part in a save
         batches = self.data.training(self.config.seed, start, self.steps, self.workers, self._pin, self.team.share)
         try:

@@ -120,7 +120,7 @@ def _regress(features: Tensor, labels: Tensor, card: Card, strength: float) -> t
         rows[:, -1] = -30
         rows[seen] = 0
         if len(seen) > 1:
-            solver = LogisticRegression(C=strength, class_weight="balanced", max_iter=300)
+            solver = LogisticRegression(alpha=1 / strength, class_weight="balanced", max_iter=300)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 solver.fit(((features - mean) / spread).numpy(), targets.numpy())
             found = torch.from_numpy(np.column_stack((solver.coef_, solver.intercept_))).float()
