@@ -25,6 +25,7 @@ def pytest_collection_modifyitems(items):
 def private_cache(tmp_path_factory):
     os.environ["VMT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no test may ask the host for its credentials
     os.environ.pop("VMT_DEBUG", None)
 
 

@@ -48,7 +48,7 @@ def test_the_report_agrees_with_scikit_learn(colour_run, mislabelled, tmp_path, 
     ours = [
         [float(row[name]) for row in rows_of(out / "classes.csv")] for name in ("precision", "recall", "f1", "count")
     ]
-    assert np.allclose(ours, precision_recall_fscore_support(truth, said), atol=1e-4)
+    assert np.allclose(ours, precision_recall_fscore_support(truth, said, average=None), atol=1e-4)
     assert {row["input"][-10:] for row in rows_of(out / "mistakes.csv")} >= {"blue-0.png", "blue-1.png"}
     assert json.loads(done.out) == json.loads((out / "scores.json").read_text())
     assert json.loads(done.out) == vmt.evaluate(colour_run / "best", mislabelled, report=out)

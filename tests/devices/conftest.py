@@ -8,6 +8,16 @@ from tests.helpers import tiny_clip
 from vmt.base.hardware import pick_device
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest tests go early and apart, so that no worker is left to run them alone at the end."""
+    for number, item in enumerate(
+        [each for each in items if each.originalname == "test_every_recipe_and_command_runs"]
+    ):
+        items.remove(item)
+        items.insert(number * (len(items) + 1) // 4, item)
+
+
 @pytest.fixture(scope="session")
 def device():
     return pick_device()

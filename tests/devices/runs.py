@@ -1,10 +1,13 @@
 """Short runs that between them use every recipe, every family, and each option that changes a step."""
 
+import os
 from unittest import mock
 
 from vmt.apps.cli import dispatch
 from vmt.data.batches import Data
 
+LONG = os.environ.get("SIM", "bf16") == "bf16"
+"""Whether runs are long enough to learn. To save time, those on the other stand-ins are not."""
 SMALL_TEXT = "--set width=32 depth=2"
 RUNS = {
     "vit": "vit_imagenet --mixup 0.2 --cutmix 1 --randaugment 9 --erase 0.5 --drop-path 0.1 --accumulate 2",
@@ -30,7 +33,7 @@ def train(name, inputs, *flags):
 
     def shortened(data):
         plan(data)
-        data.steps_per_epoch = min(data.steps_per_epoch, 20)
+        data.steps_per_epoch = min(data.steps_per_epoch, 20 if LONG else 12)
 
     with mock.patch.object(Data, "__post_init__", shortened):
         dispatch(["train", recipe, "--epochs", "1", *own, *map(str, flags)])

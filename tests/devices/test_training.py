@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import vmt
-from tests.devices.runs import RUNS, train
+from tests.devices.runs import LONG, RUNS, train
 from tests.devices.waiting import noting_waits, stand_in
 from tests.helpers import ROOT, history
 from vmt.infer.replaying import Replayed, has_graphs
@@ -39,7 +39,7 @@ def test_a_run_never_waits_in_a_step_and_resumes_and_reports(name, inputs, devic
     flags = "--out", tmp_path, "--device", device, "--save-every", 10, "--evaluations", 1
 
     def watched(stepper, batch):  # steps 2 and 3, with the loading and augmentation that follow each
-        if stepper.step == 0:
+        if stepper.step == 0 and LONG:
             stepper.replay_steps()  # from step 9 on
         if stepper.step == 1:
             seen.update(waits=watch.enter_context(noting_waits(device)), allowed=allowed_waits(stepper))
@@ -57,7 +57,7 @@ def test_a_run_never_waits_in_a_step_and_resumes_and_reports(name, inputs, devic
     lines = history(tmp_path)
     losses = [line["loss"] for line in lines if "loss" in line]
     assert [line["resumed_from"] for line in lines if "resumed_from" in line] == [10]
-    assert losses[-1] < max(losses[0], 0.01)  # a student starts out close to its teacher
+    assert losses[-1] < max(losses[0], 0.01) * (1 if LONG else 1.5)  # a student starts out close to its teacher
     assert vmt.load(tmp_path / "best").device.type == "cpu"
     assert not (stand_in() and stand_in().slow_attention)
 

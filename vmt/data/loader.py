@@ -44,7 +44,7 @@ def load_batches(
         num_workers=workers,
         multiprocessing_context=_START if workers else None,
         collate_fn=_unchanged,
-        worker_init_fn=partial(_start_worker, remote.versions, abandoned),
+        worker_init_fn=partial(_start_worker, remote.versions, abandoned, abandon),
         generator=torch.Generator(),  # or starting would draw from the global one
     )
     parts = iter(loader)  # held here, as its end would wait for each worker
@@ -116,11 +116,12 @@ def _unchanged(loaded: Any) -> Any:
     return loaded
 
 
-def _start_worker(versions: dict[str, remote.Version], abandoned: Connection, worker: int) -> None:
+def _start_worker(versions: dict[str, remote.Version], abandoned: Connection, abandon: Connection, worker: int) -> None:
     remote.versions.update(versions)  # one that is spawned inherits nothing
     reuse_freed_memory()
     # Ctrl-C and schedulers signal the whole group, and the parent needs its workers until it has saved.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: signal.alarm(60))
-    # Once the parent wants no more, a worker ends even if it is waiting for a server.
+    # Once the parent wants no more, or is killed, a worker ends even if it is waiting for a server.
+    abandon.close()
     threading.Thread(target=lambda: (abandoned.poll(None), os._exit(0)), daemon=True).start()
