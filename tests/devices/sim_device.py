@@ -24,7 +24,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils import _foreach_utils, backend_registration
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 KIND = os.environ.get("SIM", "bf16")
 MAC = KIND == "mps"
@@ -138,7 +137,18 @@ _drawing = threading.Lock()
 
 
 def _tensors(tree):
-    return [each for each in tree_leaves(tree) if isinstance(each, Tensor)]
+    """This and `_mapped` run several times for each operator, which is too often for torch's pytrees."""
+    if isinstance(tree, list | tuple | dict):
+        return [each for part in (tree.values() if isinstance(tree, dict) else tree) for each in _tensors(part)]
+    return [tree] if isinstance(tree, Tensor) else []
+
+
+def _mapped(change, tree):
+    if isinstance(tree, dict):
+        return {name: _mapped(change, part) for name, part in tree.items()}
+    if isinstance(tree, list | tuple):
+        return (list if isinstance(tree, list) else tuple)([_mapped(change, part) for part in tree])
+    return change(tree) if isinstance(tree, Tensor) else tree
 
 
 def _summing_in_fp32(op):
@@ -147,8 +157,8 @@ def _summing_in_fp32(op):
     def run(*args, **kwargs):
         if (types := {each.dtype for each in _tensors(args)}) not in ({torch.bfloat16}, {torch.float16}):
             return op(*args, **kwargs)
-        result = op(*tree_map_only(Tensor, Tensor.float, args), **kwargs)
-        return tree_map_only(Tensor, lambda each: each.to(*types), result)
+        result = op(*_mapped(Tensor.float, args), **kwargs)
+        return _mapped(lambda each: each.to(*types), result)
 
     return run
 
@@ -173,7 +183,7 @@ def _kernel(op):
             _check_layouts(args[:4])
             kwargs |= {"found_inf": None} if MAC else {}
         hosts = {id(each): _host(each) for each in _tensors((args, kwargs))}
-        args, kwargs = tree_map_only(Tensor, lambda each: hosts[id(each)], (args, kwargs))
+        args, kwargs = _mapped(lambda each: hosts[id(each)], (args, kwargs))
         if "device" in kwargs:
             kwargs["device"] = torch.device("cpu")
 
@@ -189,7 +199,7 @@ def _kernel(op):
             if (hosts[id(each)].data_ptr(), hosts[id(each)].shape) != (each.data_ptr(), each.shape):
                 _lend(hosts[id(each)], each)
         given = {id(hosts[id(each)]): each for each in changed}
-        return tree_map_only(Tensor, lambda each: given[id(each)] if id(each) in given else _lend(each), result)
+        return _mapped(lambda each: given[id(each)] if id(each) in given else _lend(each), result)
 
     return run
 
@@ -228,7 +238,7 @@ def _casting(op, policy):
         mixed = policy == "PROMOTE" and any(it.dtype == torch.float32 for it in _tensors(args) if is_cast(it))
         dtype = torch.float32 if policy.startswith("FP32") or mixed else torch.get_autocast_dtype("sim")
         with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(Key.AutocastPrivateUse1)):
-            args, kwargs = tree_map_only(Tensor, lambda it: it.to(dtype) if is_cast(it) else it, (args, kwargs))
+            args, kwargs = _mapped(lambda it: it.to(dtype) if is_cast(it) else it, (args, kwargs))
             return op(*args, **kwargs)
 
     return run

@@ -123,11 +123,11 @@ def test_a_step_that_is_not_finite_changes_no_weight(optimizer, device):
 
 def test_a_run_moves_between_devices(inputs, accelerator, tmp_path, monkeypatch):
     take = Stepper.take
-    for device, last in (("cpu", 5), (accelerator, 10), ("cpu", 15)):
+    for device, last in (("cpu", 3), (accelerator, 6), ("cpu", 9)):
         monkeypatch.setattr(Stepper, "take", lambda it, batch, last=last: take(it, batch) if it.step < last else 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            train("vit", inputs, "--out", tmp_path, "--device", device, "--save-every", 5, "--workers", 0)
-    assert [line["resumed_from"] for line in history(tmp_path) if "resumed_from" in line] == [5, 10]
+            train("vit", inputs, "--out", tmp_path, "--device", device, "--save-every", 3, "--workers", 0)
+    assert [line["resumed_from"] for line in history(tmp_path) if "resumed_from" in line] == [3, 6]
 
 
 @pytest.mark.parametrize("flags", ["--probe", "--importance"])
