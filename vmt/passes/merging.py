@@ -27,7 +27,7 @@ def merge_alike(x: Tensor, looks: Tensor, sizes: Tensor, count: int, prefix: int
     went.scatter_(1, sources, went.gather(1, targets))
     rows = (went + (tokens - count) * torch.arange(batch, device=x.device)[:, None]).flatten()
     totals = sizes.new_zeros(batch, tokens - count).scatter_add_(1, went, sizes)
-    shares = (x * (sizes / totals.gather(1, went)).to(x.dtype)[..., None]).flatten(0, 1)
+    shares = (x * (sizes / totals.gather(1, went))[..., None]).flatten(0, 1)
     merged = x.new_zeros(batch * (tokens - count), width).index_add_(0, rows, shares)
     return merged.view(batch, tokens - count, width), totals, went
 
