@@ -1,19 +1,35 @@
-"""Teach a frozen language model to write about pictures, through a frozen image tower.
+"""Train a model that writes about pictures, on captions or on a table of picture, question and answer.
 
-The data is captions, or a table of picture, question and answer. Only the resampler and the gated cross-attention
-layers train, and each picture is encoded once, without augmentation. With --model, all of that preset trains.
+With --init HuggingFaceTB/SmolVLM-256M-Instruct, that model's language part is fine-tuned with LoRA. Otherwise a
+resampler and gated cross-attention learn to join a frozen image tower to a frozen language model. Either way, each
+picture is encoded once, without augmentation. With --model, all of that preset trains.
 """
 
 from vmt.base.console import run_program
-from vmt.tasks.captioning.training import CaptioningSettings, captioner_for, captioning_task
+from vmt.tasks.captioning.training import CaptioningSettings, captioner_for, captioning_task, follows_instructions
 from vmt.tasks.contrastive.training import read_splits
 from vmt.train.fit import fit
 from vmt.train.optimizers import make_optimizer
 from vmt.train.recipe import Defaults, Recipe, power_of_two, within
 
+INSTRUCTED = Defaults(
+    "instructed",
+    "with --init of a model that follows instructions, such as SmolVLM",
+    when=lambda run: run.follows_instructions,
+    lora=16,
+    epochs=lambda run: within(1, 30 / run.samples**0.5, 8),
+    batch_size=lambda run: power_of_two(4, run.samples**0.5 / 4, 128),
+    optimizer="adamw",
+    lr=lambda run: 5e-4 if run.lora else 3e-5,
+    weight_decay=0.0,
+    warmup=0.05,
+    schedule="linear",
+    whole_pictures=True,
+    beams=1,
+)
 FINETUNE = Defaults(
     "fine-tune",
-    "with --init",
+    "with any other --init",
     when=lambda run: run.init,
     epochs=lambda run: within(3, 150 / run.samples**0.5, 20),
     batch_size=lambda run: power_of_two(8, run.samples**0.5 / 2, 512),
@@ -56,13 +72,13 @@ BRIDGE = Defaults(
     crop_scale=0.9,
     flip=False,
 )
-RECIPE = Recipe(CaptioningSettings, __doc__, FINETUNE, SAMPLE, BRIDGE)
+RECIPE = Recipe(CaptioningSettings, __doc__, INSTRUCTED, FINETUNE, SAMPLE, BRIDGE)
 
 
 def main(arguments: list[str] | None = None) -> None:
     flags = RECIPE.parse(arguments)
     splits = read_splits(flags)
-    config = RECIPE.settings(flags, samples=len(splits.train))
+    config = RECIPE.settings(flags, samples=len(splits.train), follows_instructions=follows_instructions(flags))
 
     model = captioner_for(config, splits)
     objective, data = captioning_task(model, splits, config)

@@ -17,6 +17,8 @@ VIT_S = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
 SWIN_T = "microsoft/swin-tiny-patch4-window7-224"
 CLIP_B32 = "timm/vit_base_patch32_clip_224.openai"
 SIGLIP = "google/siglip-base-patch16-224"
+SIGLIP2 = "google/siglip2-base-patch16-224"
+SMOLLM, SMOLVLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
 
@@ -65,6 +67,10 @@ def gap(ours, reference):
     """The largest difference, relative to the largest value."""
     assert ours.shape == reference.shape
     return ((ours - reference).abs().max() / reference.abs().max()).item()
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def history(out):

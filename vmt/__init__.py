@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vmt.apps.captioner import Captioner as Captioner
+    from vmt.apps.captioning.captioner import Captioner as Captioner
     from vmt.apps.classifier import Classifier as Classifier
     from vmt.apps.detector import Detector as Detector
     from vmt.apps.embedder import Embedder as Embedder
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, so that `vmt --help` does not wait for torch.
 _HOMES = {
-    "Captioner": "apps.captioner",
+    "Captioner": "apps.captioning.captioner",
     "Classifier": "apps.classifier",
     "Detector": "apps.detector",
     "Embedder": "apps.embedder",

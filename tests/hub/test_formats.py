@@ -20,7 +20,7 @@ T5_SHAPED = {"norm": "rms", "positions": "relative", "bias": False, "attention_s
 class Acme(Layout):
     """A ViT with other names for three settings and for its head."""
 
-    name, files = "acme", ("acme.json",)
+    name, marker = "acme", "acme.json"
     table = Table(
         {"layers": "depth", "outputs": "num_classes", "dim": Field("width", lambda dim, _: int(dim))},
         defaults={"layers": 1},
@@ -50,13 +50,6 @@ def test_a_layout_from_outside_loads_its_checkpoint(acme, tmp_path):
     loaded, pixels = vmt.load(tmp_path), torch.randn(2, 3, 32, 32)
     assert loaded.config == acme.config
     assert torch.equal(loaded(pixels), acme(pixels))
-
-
-def test_a_layouts_files_are_among_those_to_download(acme, tmp_path, monkeypatch):
-    asked = []
-    monkeypatch.setattr("vmt.hub.source._fetch", lambda repository, files: asked.extend(files) or tmp_path)
-    assert vmt.load("acme/vit").config == acme.config
-    assert {"acme.json", "card.json", "config.json", "open_clip_config.json", "tokenizer.json"} <= set(asked)
 
 
 @pytest.mark.parametrize(
@@ -104,5 +97,5 @@ def test_keys_that_stand_for_one_field_must_agree(tmp_path):
     write_transformers(bart, tmp_path)
     settings = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(settings | {"decoder_attention_heads": 2}))
-    with pytest.raises(vmt.VmtError, match="sets decoder_attention_heads=2"):
+    with pytest.raises(vmt.VmtError, match="with decoder_attention_heads=2"):
         vmt.load(tmp_path)

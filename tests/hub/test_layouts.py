@@ -1,7 +1,5 @@
 """Small random models, saved by the reference libraries; and our own folders."""
 
-import json
-
 import pytest
 import timm
 import torch
@@ -10,7 +8,7 @@ import transformers
 from timm.models._hub import save_for_hf
 
 import vmt
-from tests.helpers import gap, photos, scrambled, tiny_clip
+from tests.helpers import edit, gap, photos, scrambled, tiny_clip
 from vmt.base.card import ImageInput
 
 SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -21,10 +19,6 @@ def from_timm(folder, name, **arguments):
     theirs = scrambled(timm.create_model(name, num_classes=7, **arguments))
     save_for_hf(theirs, folder, model_args=arguments, safe_serialization=True)
     return vmt.load(folder), theirs
-
-
-def edit(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +92,7 @@ def test_a_tuned_transformers_vit_keeps_its_labels(their_vit, tmp_path):
     ("changes", "message"),
     [
         ({"hidden_act": "mish"}, "mish"),
-        ({"qkv_bias": False}, "qkv_bias"),
+        ({"num_channels": 1}, "num_channels"),
         ({"model_type": "beit"}, "beit"),
         ({"num_hidden_layers": 1}, "unused weights"),
         ({"num_hidden_layers": 3}, "lacks the weights"),

@@ -1,5 +1,7 @@
 """Real weights, against the libraries that they were published for."""
 
+from unittest.mock import Mock
+
 import open_clip
 import pytest
 import timm
@@ -7,10 +9,12 @@ import torch
 import transformers
 
 import vmt
-from tests.helpers import CLIP_B32, SIGLIP, SWIN_T, VIT_S, gap, photos
+from tests.helpers import CLIP_B32, SIGLIP, SIGLIP2, SWIN_T, VIT_S, gap, photos
+from vmt.hub.loading import locate
 
 pytestmark = pytest.mark.hub
 
+REGISTERS = "facebook/dinov2-with-registers-small"
 TEXTS = [
     *("a photo of a cat.", "", "  Ünïcödé   CAFÉ\tnaïve\n", "cafe\u0301 ﬁsh “quoted” it’s", "🐶 in the ❄️ 雪"),
     *("fish &amp; chips &amp;lt;3", "a/b <c> d_e 3.14 don't!", "cafÃ© ΟΔΟΣ", "word " * 200, "!!!", "x\xa0y\u200bz"),
@@ -35,7 +39,7 @@ def test_timms_vit():
     assert ours.card.labels[134] == ours.card.labels[517] == "crane"
 
 
-@pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "facebook/dinov2-small", SWIN_T])
+@pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "facebook/dinov2-small", REGISTERS, SWIN_T])
 def test_transformers_image_models(name):
     ours = vmt.load(name)
     kind = transformers.AutoModelForImageClassification if ours.card.labels else transformers.AutoModel
@@ -79,17 +83,41 @@ def test_transformers_siglip():
     assert gap(ours(pixels, ids), expected.logits_per_image) < 1e-4
 
     prompts = ours.processor.texts(["a photo of a pagoda.", "a photo of a flower."])
-    result = vmt.ZeroShotClassifier(["pagoda", "flower"], mode="exact")(photos()[0])[0]
-    assert [each.score for each in result.labels] == pytest.approx(
-        ours(pixels[:1], prompts)[0].sigmoid().tolist(), rel=1e-2
-    )
+    result = vmt.ZeroShotClassifier(["pagoda", "flower"], ours, mode="exact", multi_label=True)(photos()[0])[0]
+    assert result.labels[0].score == pytest.approx(ours(pixels[:1], prompts)[0, 0].sigmoid().item(), rel=1e-2)
+
+
+def test_transformers_siglip_2():
+    prepare, ours = transformers.AutoProcessor.from_pretrained(SIGLIP2, backend="pil"), vmt.load(SIGLIP2)
+    texts = [*TEXTS, "一朵花", "Eine Blume"]
+    options = {"padding": "max_length", "max_length": 64, "truncation": True, "return_tensors": "pt"}
+    inputs = prepare(photos(), list(map(str.lower, texts)), **options)
+    assert ours.processor.texts(texts).tolist() == inputs.input_ids.tolist()
+    assert "parsed" not in vars(ours.tokenizer)
+    expected = transformers.AutoModel.from_pretrained(SIGLIP2)(inputs.input_ids[-2:], inputs.pixel_values)
+    assert gap(ours(ours.processor.images(photos()), inputs.input_ids[-2:]), expected.logits_per_image) < 1e-4
+
+    temple, flower = vmt.ZeroShotClassifier(["Blume", "潜水艇"], SIGLIP2, allow_none=True)(photos())
+    assert (temple.labels[0].label, flower.labels[0].label) == ("none of these", "Blume")
+    assert temple.fit < 0.5 < flower.fit
+    assert flower.labels[0].score > 0.99
+
+
+@pytest.mark.hub(VIT_S)
+def test_a_name_of_timms_and_a_commit():
+    commit = locate(VIT_S).folder.name
+    assert locate(VIT_S.removeprefix("timm/")).folder == locate(f"{VIT_S}@{commit}").folder == locate(VIT_S).folder
+    assert locate("vit_small_patch16_224").name == VIT_S
 
 
 @pytest.mark.parametrize("name", [VIT_S, SWIN_T, CLIP_B32, SIGLIP, "facebook/detr-resnet-50", "google-t5/t5-small"])
 def test_once_cached_a_model_needs_no_network(name, monkeypatch, tmp_path):
     card = vmt.load(name).card
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", pytest.fail)
+    monkeypatch.setattr("huggingface_hub.model_info", pytest.fail)
+    assert vmt.load(name).card == card
     monkeypatch.setenv("VMT_CACHE", str(tmp_path))
-    monkeypatch.setattr("vmt.hub.source._download", pytest.fail)
+    monkeypatch.setattr("huggingface_hub.model_info", Mock(side_effect=OSError("no network")))
     assert vmt.load(name).card == card
     if name == VIT_S:
         assert vmt.load(name).card.labels[0].startswith("tench")

@@ -41,13 +41,15 @@ class Result:
     labels: list[Label] = field(default_factory=list)
     """Best first."""
     error: str | None = None
+    fit: float | None = None
+    """From a zero-shot classifier with one label a picture: how well the best label fits at all, from 0 to 1."""
 
     def rows(self) -> list[dict[str, object]]:
         row: dict[str, object] = {"path": self.path, "label": None, "score": None}
         for rank, each in enumerate(self.labels, 1):
             suffix = f"_{rank}" if rank > 1 else ""
             row |= {f"label{suffix}": each.label, f"score{suffix}": each.score}
-        return [row | {"error": self.error}]
+        return [row | ({} if self.fit is None else {"fit": self.fit}) | {"error": self.error}]
 
     def shown(self, picture: Picture) -> tuple[Image.Image | None, str]:
         return preview(picture), "\n".join(f"{each.score:.0%} {each.label}" for each in self.labels[:3]) or UNSURE
@@ -68,6 +70,9 @@ class Classifier:
         pictures = "image" in self.runner.model.inputs
         advice = "`vmt zero-shot`, or `vmt train finetune" if pictures else "`vmt train text_classification"
         require(self.card.labels, f"{self.runner.name} has no labels; see {advice} --init`")
+        values = "`model = vmt.load(NAME)` and `model(inputs)` give its values"
+        require(not self.card.regression, f"{self.runner.name} is a regression model, which has no classes; {values}")
+        self.gives_fit = self.runner.model.labels_from_text and not self.card.multi_label
 
     def __call__(self, pictures: Pictures, top: int = 5, min_score: float = 0.0) -> Results[Result]:
         """Give one result for each input, in order, with its `top` best labels. An unreadable file's has an `error`.
@@ -104,7 +109,8 @@ class Classifier:
     def result(self, name: str, logits: Tensor | UnreadableFile, top: int, min_score: float = 0.0) -> Result:
         if isinstance(logits, UnreadableFile):
             return Result(name, error=str(logits))
-        return Result(name, [each for each in best_labels(self.card, logits, top) if each.score >= min_score])
+        labels = [each for each in best_labels(self.card, logits, top) if each.score >= min_score]
+        return Result(name, labels, fit=logits.max().sigmoid().item() if self.gives_fit else None)
 
 
 def best_labels(card: Card, logits: Tensor, top: int) -> list[Label]:

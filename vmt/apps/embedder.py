@@ -21,6 +21,9 @@ from vmt.infer.streams import Outcome
 from vmt.models.base import Model
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
+"""It stays, so that stored vectors go on matching new ones."""
+MATCHING_MODEL = "google/siglip2-base-patch16-224"
+"""The default for zero-shot classification and for new indexes."""
 _MOST_REMEMBERED = 100_000
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from vmt.apps.captioner import Captioner
+from vmt.apps.captioning.captioner import Captioner
 from vmt.apps.classifier import DEFAULT_MODEL as CLASSIFIER
 from vmt.apps.classifier import Classifier
 from vmt.apps.detector import DEFAULT_MODEL as DETECTOR
 from vmt.apps.detector import Detector
-from vmt.apps.embedder import DEFAULT_MODEL as TWO_TOWERS
+from vmt.apps.embedder import MATCHING_MODEL as TWO_TOWERS
 from vmt.apps.embedder import Embedder
 from vmt.apps.held_out import HeldOut
 from vmt.apps.prompts import Labels, read_labels, read_templates

@@ -77,7 +77,7 @@ def label_embeddings(embedder: Embedder, names: list[str], templates: list[str])
         return _encode(embedder, names, templates)
     model = runner.model
     reading = [model.config.to_json(), asdict(model.processor.text), runner.mode, str(runner.precision)]
-    key = [runner.fingerprint, *reading, names, templates]
+    key = [runner.cache_key, *reading, names, templates]
     stored = cached_bytes("labels", key, lambda: _encode(embedder, names, templates).numpy().tobytes())
     return torch.frombuffer(bytearray(stored), dtype=torch.float32).view(len(names), -1)
 

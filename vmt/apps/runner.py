@@ -34,8 +34,8 @@ class Runner:
         self.folder: Path | None = None
         if not isinstance(model, Model):
             checkpoint = locate(model)
-            self.name, self._files_state = str(model), files_state(checkpoint)
-            model, self.folder = read_checkpoint(checkpoint), checkpoint.folder.resolve()
+            self.name, model = str(model), read_checkpoint(checkpoint)
+            self.folder, self._files_state = checkpoint.folder.resolve(), files_state(checkpoint)
         elif is_packed(model) and model.device != self.device:
             if model.rounded:
                 model, self.mode = unpacked(model), "fastest"
@@ -67,7 +67,12 @@ class Runner:
 
     def _optimized(self, inputs: str) -> Model:
         part = self.model.part_for(inputs)
-        return part if is_packed(part) else for_inference(part, self.mode, self.device)
+        return part if is_packed(part) else for_inference(part, self.mode, self.device, share=bool(self.folder))
+
+    @property
+    def cache_key(self) -> str:
+        """Changes whenever the model does. Where it can, it reads no weights."""
+        return self._files_state or self.fingerprint
 
     @cached_property
     def fingerprint(self) -> str:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from vmt.apps.classifier import Classifier
-from vmt.apps.embedder import DEFAULT_MODEL, Embedder
+from vmt.apps.embedder import MATCHING_MODEL, Embedder
 from vmt.apps.prompts import PLAIN_TEMPLATE, Labels, label_embeddings, read_labels, read_templates
 from vmt.base.errors import require, some
 from vmt.base.files import PathLike
@@ -29,7 +29,8 @@ Examples = PathLike | ByLabel
 # Measured by benchmarks/zero_shot_defaults.py.
 _EVEN_COSINE = 0.255
 """For a softmax model, the cosine at which a label's fit is one half."""
-THRESHOLDS = {"softmax": 0.5, "sigmoid": 0.001}
+_EVEN_SCORE = 0.001
+"""For a sigmoid model, its own score at that fit."""
 _EXAMPLE_WEIGHT = 1.0
 
 
@@ -37,8 +38,9 @@ class ZeroShotClassifier(Classifier):
     """A `Classifier` for any labels, whose head is made from their text by CLIP or SigLIP.
 
     `labels` is a list, a mapping from id to name, a file with a label on each line, or `imagenet`. `templates` are
-    prompts with `{}` for the label. `multi_label` scores each label on its own, and gives those that reach
-    `threshold`. With `allow_none`, labels below the threshold are left out too. Either way, if none is left the
+    prompts with `{}` for the label. Scores are shares among the labels, and a result's `fit` says how well the
+    best one fits at all. With `allow_none`, labels whose fit is below `threshold` are left out. `multi_label` scores
+    each label on its own, and gives those whose score reaches the threshold. Either way, if none is left the
     answer is "none of these". `examples`, as class folders or as pictures by label, adapt the labels to your data.
     `encoding` is that of a file of labels.
     """
@@ -46,7 +48,7 @@ class ZeroShotClassifier(Classifier):
     def __init__(
         self,
         labels: Labels,
-        model: PathLike | Model = DEFAULT_MODEL,
+        model: PathLike | Model = MATCHING_MODEL,
         templates: Sequence[str] | None = None,
         mode: Mode = "balanced",
         device: str = "auto",
@@ -61,12 +63,12 @@ class ZeroShotClassifier(Classifier):
         if examples is not None and not isinstance(examples, Mapping):
             examples = read_examples(Path(examples), Hints(encoding=encoding))
         embedder = Embedder(model, mode, device)
-        head = zero_shot_model(embedder, named, templates, examples)
+        head = zero_shot_model(embedder, named, templates, examples, multi_label)
         clip = two_tower_model(embedder)
         if threshold is None and (multi_label or allow_none):
-            threshold = THRESHOLDS[clip.config.scoring]
+            threshold = _EVEN_SCORE if multi_label and clip.logit_bias is not None else 0.5
         require(threshold is None or 0 < threshold < 1, f"the threshold must be between 0 and 1, not {threshold}")
-        head.update_card(multi_label=multi_label or head.card.multi_label, threshold=threshold)
+        head.update_card(threshold=threshold)
         super().__init__(head, mode, device)
         self._sources = embedder.runner.folder, clip.source  # for an adapter, they differ
 
@@ -79,25 +81,34 @@ class ZeroShotClassifier(Classifier):
 
 def two_tower_model(embedder: Embedder) -> CLIP:
     model = embedder.runner.model
-    require(model.can("match"), f"{embedder.runner.name} has no text tower; use a model such as {DEFAULT_MODEL}")
+    require(model.can("match"), f"{embedder.runner.name} has no text tower; use a model such as {MATCHING_MODEL}")
     return cast(CLIP, model)
 
 
 @torch.no_grad()
 def zero_shot_model(
-    embedder: Embedder, labels: dict[str, str], templates: list[str] | None = None, examples: ByLabel | None = None
+    embedder: Embedder,
+    labels: dict[str, str],
+    templates: list[str] | None = None,
+    examples: ByLabel | None = None,
+    multi_label: bool = False,
 ) -> Matcher:
-    """The logits are the model's own, shifted so that their sigmoid tells how well a label fits."""
+    """The logits are the model's own, shifted so that their sigmoid tells how well a label fits.
+
+    With `multi_label`, a sigmoid model's are not shifted, as it was trained to score each label alone.
+    """
     clip = two_tower_model(embedder)
     weight = label_embeddings(embedder, list(labels.values()), templates or [PLAIN_TEMPLATE])
     scale = clip.logit_scale.exp().cpu()
     shift = -_EVEN_COSINE * scale if clip.logit_bias is None else clip.logit_bias.cpu()
+    if clip.logit_bias is not None and not multi_label:
+        shift = shift - torch.tensor(_EVEN_SCORE).logit()
     offset = torch.zeros(len(labels))
     if examples is not None:
         pull, offset = _example_terms(embedder, labels, examples)
         weight = weight + pull
     model = clip.with_head(scale * weight, scale * offset + shift)
-    model.update_card(labels=list(labels.values()), label_ids=list(labels), multi_label=clip.logit_bias is not None)
+    model.update_card(labels=list(labels.values()), label_ids=list(labels), multi_label=multi_label)
     return model
 
 

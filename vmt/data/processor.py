@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from vmt.base.card import Card, ImageInput, TextInput
@@ -15,10 +14,15 @@ from vmt.data.inputs.kind import INPUTS, InputKind
 from vmt.data.io.images import Pictures
 from vmt.data.text import CLEANERS, Sequences, Tokenizer
 
+_NO_PREPROCESSING = (
+    "this checkpoint has no preprocessor_config.json, so how it prepares pictures is unknown; "
+    "copy that file into its folder from the model that it was tuned from"
+)
+
 
 class Processor:
-    def __init__(self, card: Card, tokenizer: Tokenizer | None = None) -> None:
-        self.card, self.tokenizer = card, tokenizer
+    def __init__(self, card: Card, tokenizer: Tokenizer | None = None, sees: bool = False) -> None:
+        self.card, self.tokenizer, self._sees = card, tokenizer, sees
 
     @property
     def text(self) -> TextInput:
@@ -28,7 +32,7 @@ class Processor:
 
     def require_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
-            raise VmtError("this model has no tokenizer, so it does not take text")
+            raise VmtError("this model has no tokenizer.json, so it does not take text")
         return self.tokenizer
 
     def texts(self, texts: str | Iterable[str]) -> Tensor:
@@ -62,7 +66,7 @@ class Processor:
     @property
     def image(self) -> ImageInput:
         if self.card.image is None:
-            raise VmtError("this model does not take pictures")
+            raise VmtError(_NO_PREPROCESSING if self._sees else "this model does not take pictures")
         return self.card.image
 
     @property
@@ -82,12 +86,7 @@ class Processor:
         Pictures that keep their own shapes are padded with zeros below and to the right.
         """
         kind = self.pictures
-        images = [kind.read(picture) for picture in kind.each(pictures)]
-        if len({image.size for image in images}) < 2:
-            return kind.normalize(kind.stack(images))
-        width, height = map(max, zip(*(image.size for image in images), strict=True))
-        each = (F.pad(kind.normalize(kind.stack([it])), (0, width - it.width, 0, height - it.height)) for it in images)
-        return torch.cat(list(each))
+        return kind.normalize(kind.stack([kind.read(picture) for picture in kind.each(pictures)]))
 
     def normalize(self, stacked: Tensor) -> Tensor:
         """A batch that the reader has stacked, as the model's input."""

@@ -22,7 +22,7 @@ def without_base(tensors: Tensors, base: Tensors) -> tuple[Tensors, str]:
     own, shared = {}, {}
     for name, tensor in tensors.items():
         theirs = names.get(_digest([tensor]))
-        if theirs and torch.equal(tensor.cpu(), base[theirs]):
+        if theirs and torch.equal(tensor.cpu(), base[theirs].to(tensor.dtype)):
             shared[name + _FROM + theirs] = tensor
         else:
             own[name] = tensor
@@ -42,5 +42,5 @@ def _digest(tensors: list[Tensor]) -> str:
     digest = hashlib.sha256()
     for tensor in tensors:
         digest.update(str(tuple(tensor.shape)).encode())
-        digest.update(tensor.flatten()[:: 1 + tensor.numel() // _SAMPLED].cpu().contiguous().numpy().data)
+        digest.update(tensor.flatten()[:: 1 + tensor.numel() // _SAMPLED].cpu().float().contiguous().numpy().data)
     return digest.hexdigest()[:32]

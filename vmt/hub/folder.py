@@ -52,7 +52,7 @@ def write_folder(folder: Path, card: Card, tensors: Tensors, tokenizer: Tokenize
         write_json(new(CARD), card.to_json())
         write_tensors(tensors, new(WEIGHTS))
         if tokenizer:  # it lands first, so that if it is refused, nothing has changed
-            new(TOKENIZER).write_text(tokenizer.definition, "utf-8")
+            new(TOKENIZER).write_bytes(tokenizer.content)
 
 
 def read_card(folder: Path) -> Card:
@@ -82,4 +82,4 @@ def read_folder(folder: Path, card: Card, base: Tensors) -> Model:
 
 def read_tokenizer(folder: Path) -> Tokenizer | None:
     path = folder / TOKENIZER
-    return Tokenizer(path.read_text("utf-8")) if path.is_file() else None
+    return Tokenizer(path.read_bytes().replace(b"\r\n", b"\n")) if path.is_file() else None

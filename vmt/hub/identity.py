@@ -19,7 +19,7 @@ def fingerprint(model: Model) -> str:
     digest = hashlib.sha256(json.dumps(inputs).encode())
     for tensor in model.parameters():
         digest.update(tensor.detach().float().cpu().contiguous().numpy().data)
-    digest.update(model.tokenizer.definition.encode() if model.tokenizer else b"")
+    digest.update(model.tokenizer.content if model.tokenizer else b"")
     return digest.hexdigest()[:32]
 
 

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from vmt.base.card import Card
 from vmt.base.errors import VmtError, require
 from vmt.base.files import PathLike
-from vmt.hub.folder import CARD, TOKENIZER, read_card, read_folder, read_tokenizer
-from vmt.hub.formats import LAYOUTS, layout_of
+from vmt.hub.folder import CARD, TOKENIZER, WEIGHTS, read_card, read_folder, read_tokenizer
+from vmt.hub.formats import layout_of
 from vmt.hub.formats.layout import naming
+from vmt.hub.formats.timm.names import hub_id_of
 from vmt.hub.source import Checkpoint
 from vmt.models import PRESETS
 from vmt.models.base import Model
@@ -18,26 +20,28 @@ def load(source: PathLike) -> Model:
 
 
 def locate(source: PathLike) -> Checkpoint:
-    try:
-        return Checkpoint(source, [CARD, TOKENIZER, *(name for layout in LAYOUTS for name in layout.files)])
-    except VmtError:
+    if isinstance(source, str) and "/" not in source and not Path(source).expanduser().exists():
         require(source not in PRESETS, f"{source} is a preset, which has no weights; `vmt models` lists some that do")
-        raise
+        source = hub_id_of(source) or source
+    return Checkpoint(source)
 
 
 def read_checkpoint(checkpoint: Checkpoint) -> Model:
     if checkpoint.has(CARD):
-        model = _read_ours(checkpoint.folder)
+        card = read_card(checkpoint.folder)
+        checkpoint.path(WEIGHTS)
+        checkpoint.has(TOKENIZER)
+        model = _read_ours(checkpoint.folder, card)
     else:
         with naming(checkpoint):
             model = layout_of(checkpoint).read(checkpoint)
-        model.tokenizer = (model.tokenizer or read_tokenizer(checkpoint.folder)) if model.card.text else None
+        if model.card.text and not model.tokenizer and checkpoint.has(TOKENIZER):
+            model.tokenizer = read_tokenizer(checkpoint.folder)
     model.source = model.source or checkpoint.source
     return model
 
 
-def _read_ours(folder: Path) -> Model:
-    card = read_card(folder)
+def _read_ours(folder: Path, card: Card) -> Model:
     if card.base is None:
         return read_folder(folder, card, {})
     try:

@@ -16,6 +16,7 @@ from vmt.base.files import remembered, state_of
 from vmt.models.base import Config, Model
 from vmt.ops.int8 import round_rows
 from vmt.passes.lora import make_room_for_adapters
+from vmt.passes.stored import keep_stored_types
 
 Tensors = dict[str, Tensor]
 _SCALES, _CHECKSUM = ":scales", "vmt_crc32"
@@ -24,6 +25,9 @@ _SCALES, _CHECKSUM = ":scales", "vmt_crc32"
 def write_tensors(tensors: Tensors, path: Path, metadata: dict[str, str] | None = None) -> None:
     """By default with a checksum. Only one entry, as safetensors writes several in a random order."""
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    firsts = {tensor.data_ptr(): name for name, tensor in reversed(tensors.items())}
+    # safetensors refuses a tensor under two names, as a network of timm's has where its blocks share a layer.
+    tensors = {name: it if firsts[it.data_ptr()] == name else it.clone() for name, it in tensors.items()}
     path.touch()
     usual = path.stat().st_mode
     try:
@@ -89,7 +93,9 @@ class _SkipInit(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if getattr(func, "__module__", None) == "torch.nn.init":
-            return args[0] if args else kwargs["tensor"]
+            tensor = args[0] if args else kwargs["tensor"]
+            if isinstance(tensor, torch.nn.Parameter) or func.__name__ != "constant_":  # a buffer may need its value
+                return tensor
         return func(*args, **kwargs)
 
 
@@ -100,8 +106,12 @@ def skeleton(config: Config) -> Model:
 
 
 def assemble(config: Config, tensors: Mapping[str, Tensor], origin: object) -> Model:
-    """The model of `config` holding exactly `tensors`, in fp32 and eval mode."""
-    model = skeleton(config)
+    """The model of `config` holding exactly `tensors`, in eval mode and, unless it is large, in fp32."""
+    return filled(skeleton(config), tensors, origin)
+
+
+def filled(model: Model, tensors: Mapping[str, Tensor], origin: object) -> Model:
+    """The same, for a skeleton that is already built."""
     make_room_for_adapters(model, tensors)
     wanted = model.state_dict()
     require(not (missing := wanted.keys() - tensors.keys()), f"{origin} lacks the weights {some(sorted(missing))}")
@@ -109,5 +119,7 @@ def assemble(config: Config, tensors: Mapping[str, Tensor], origin: object) -> M
     for name, slot in wanted.items():
         found, shape = tuple(tensors[name].shape), tuple(slot.shape)
         require(found == shape, f"{origin}: {name} has the shape {found}, where its config gives {shape}")
-    model.load_state_dict({name: tensors[name].to(slot.dtype) for name, slot in wanted.items()}, assign=True)
+    kept = keep_stored_types(model, tensors)
+    typed = {name: tensors[name] if name in kept else tensors[name].to(slot.dtype) for name, slot in wanted.items()}
+    model.load_state_dict(typed, assign=True)
     return model.eval()

@@ -177,9 +177,10 @@ def beam_search(model: Writer, prompts: Sequence[Ids], rules: Generation, extras
                 found = [*finished[rows[at]], (float(best[at, rank]) / length**rules.length_penalty, ids)]
                 finished[rows[at]] = sorted(found, reverse=True)[:beams]
         totals, ranks = best.masked_fill(ending, -math.inf).topk(beams)
-        for row, hope in zip(rows, (totals[:, 0] / length**rules.length_penalty).tolist(), strict=True):
+        hoped = decoding.limit if rules.early_stopping == "never" and rules.length_penalty > 0 else length
+        for row, hope in zip(rows, (totals[:, 0] / hoped**rules.length_penalty).tolist(), strict=True):
             full = len(finished[row]) == beams
-            if length == decoding.limit or (full and (rules.early_stopping or hope <= finished[row][-1][0])):
+            if length == decoding.limit or (full and (rules.early_stopping is True or hope <= finished[row][-1][0])):
                 going.discard(row)
         tokens, parents = tokens.gather(1, ranks), parents.gather(1, ranks)
         if going and _worth_shrinking(len(going), len(rows)):

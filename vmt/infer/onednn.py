@@ -30,7 +30,7 @@ class Int8Linear(Lowered):
 
     def __init__(self, layer: InferenceLinear) -> None:
         levels = 127 if cpu_has("avx512_vnni") else 63  # without VNNI, sums of two products saturate
-        whole, scales = round_rows(layer.weight, levels)
+        whole, scales = round_rows(layer.weight.float(), levels)
         self.weight, self.scales = torch.ops.onednn.qlinear_prepack(whole, None), scales[:, 0]
         self.floor, self.zeros = layer.floor, torch.zeros(len(whole), dtype=torch.long)
         # Quicker as a bias than as oneDNN's zero point.

@@ -12,6 +12,7 @@ from vmt.hub import loading
 from vmt.hub.weights import assemble, round_tensors, unround_tensors
 from vmt.infer import onednn
 from vmt.models.base import Model
+from vmt.nn.foreign import Foreign
 from vmt.passes.fuse import fold_batch_norms, fold_layer_scale, fuse_projections, keep_window_biases
 from vmt.passes.linear import is_packed, pack_blocks, pack_linears
 from vmt.passes.lm_head import pack_lm_heads
@@ -66,8 +67,8 @@ def optimize[M: Model](
 
 
 @torch.no_grad()
-def for_inference[M: Model](model: M, mode: Mode, device: str | torch.device | None = None) -> M:
-    """What `optimize` gives, less the work that only saving needs."""
+def for_inference[M: Model](model: M, mode: Mode, device: str | torch.device | None = None, share: bool = False) -> M:
+    """What `optimize` gives, less the work that only saving needs. With `share`, `model` must never change."""
     require(not is_packed(model), "this model is optimized already; give the one that it came from")
     target = model.device if device is None else pick_device(device)
     dtype = precision_of(mode, target, allow_fp16=not model.overflows_fp16)
@@ -75,7 +76,9 @@ def for_inference[M: Model](model: M, mode: Mode, device: str | torch.device | N
     int8 = mode == "fastest" and backend and backend.has_int8()
     if mode == "exact" and target.type != "cpu":
         torch.backends.cudnn.allow_tf32 = False  # convolutions would keep 10 bits
-    fast = plain_twin(model).eval().to(target, torch.float32)
+    fast = plain_twin(model).eval().to(target)
+    if any(each.ndim == 1 and each.dtype != torch.float32 for each in fast.parameters()):  # not just stored matrices
+        fast.float()
     fuse_projections(fast)
     fold_layer_scale(fast)
     keep_window_biases(fast, dtype)
@@ -95,7 +98,9 @@ def for_inference[M: Model](model: M, mode: Mode, device: str | torch.device | N
             slice_stacks(tower)
     if backend:
         backend.lower(fast)
-    for parameter in fast.parameters():  # or training `model` further would change these few
+    for network in [each for each in fast.modules() if isinstance(each, Foreign)]:
+        network.prepare(dtype)
+    for parameter in () if share else fast.parameters():  # or training `model` further would change these few
         parameter.data = parameter.data.clone()
     return fast
 

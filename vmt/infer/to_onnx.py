@@ -77,4 +77,4 @@ def write_description(model: Model, folder: Path) -> None:
     if model.card.labels:
         write_json(folder / "labels.json", card["labels"])
     if model.tokenizer:
-        (folder / TOKENIZER).write_text(model.tokenizer.definition, "utf-8")
+        (folder / TOKENIZER).write_bytes(model.tokenizer.content)

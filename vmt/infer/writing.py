@@ -1,17 +1,20 @@
 """Generating for many prompts: what each has room for, and which share a batch."""
 
-from collections.abc import Iterator, Sequence
+import secrets
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 from vmt.base.card import Generation
 from vmt.base.console import track
 from vmt.base.errors import require
 from vmt.data.text import too_long
-from vmt.infer.generation import Extras, Ids, Sampling, generate
+from vmt.infer.generation import Extras, Ids, Sampling, generate, steps
+from vmt.models.base import Model
 from vmt.models.text import Writer
 
-_CONTINUATION = 64
+_CONTINUATION, _TURN = 64, 1024
 _CACHE_BYTES, _MOST_ROWS = 1 << 30, 256
 
 
@@ -20,7 +23,44 @@ def rules_for(model: Writer, prompt: Ids, rules: Generation) -> Generation:
     most = model.config.length - model.can("continue_text")
     require(len(prompt) <= most, too_long(len(prompt), most))
     usual = _CONTINUATION if model.can("continue_text") else 128 * (1 + len(prompt) // 48)
-    return replace(rules, max_tokens=min(rules.max_tokens or usual, model.room(len(prompt))))
+    usual = max(rules.max_length - len(prompt), 1) if rules.max_length else usual
+    least = rules.min_tokens or max(rules.min_length - len(prompt), 0)
+    return replace(rules, min_tokens=least, max_tokens=min(rules.max_tokens or usual, model.room(len(prompt))))
+
+
+def as_asked(model: Model, in_turns: bool, **options: Any) -> tuple[Generation, Sampling | None]:
+    """The checkpoint's settings, under those of `options` that are not None. Giving `beams` turns its sampling off."""
+    rules, given = model.card.generation or Generation(), {name: it for name, it in options.items() if it is not None}
+    if in_turns and not (rules.max_tokens or rules.max_length):
+        rules = replace(rules, max_tokens=_TURN)
+    random = {name: given.pop(name) for name in ("temperature", "top_k", "top_p", "seed") if name in given}
+    samples = bool(random) or (rules.sampling is not None and "beams" not in given)
+    if not samples or random.get("temperature") == 0:  # the limit of sampling is the greedy choice
+        return replace(rules, **given), None
+    require(given.setdefault("beams", 1) == 1, "sampling cannot go with a beam search")
+    return replace(rules, **given), replace(
+        Sampling(*rules.sampling or (1.0, None, 1.0), secrets.randbits(62)), **random
+    )
+
+
+def pieces(
+    model: Writer, prompt: Ids, rules: Generation, sampling: Sampling | None, extras: Extras = None, *, strip: bool
+) -> Generator[str, None, list[int]]:
+    """One text as it is written. It returns the new tokens."""
+    tokenizer, ids, shown = model.processor.require_tokenizer(), list[int](), ""
+
+    def text() -> str:
+        return tokenizer.decode(ids).strip() if strip else tokenizer.decode(ids)
+
+    for ((_, token),) in steps(model, [prompt], rules_for(model, prompt, rules), sampling, extras):
+        ids.append(token)
+        whole = text().rstrip("\ufffd")  # a character may span several tokens
+        if len(whole) > len(shown):
+            yield whole[len(shown) :]
+            shown = whole
+    if rest := text()[len(shown) :]:
+        yield rest
+    return ids
 
 
 def write_all(

@@ -4,6 +4,7 @@ from typing import Any
 
 from vmt.base.errors import choose
 from vmt.models import clip, decoder, detr, encoder, encoder_decoder, flamingo, swin, vit
+from vmt.models import vision_language as vision_language  # it has no presets, only checkpoints
 from vmt.models.base import Config, Model
 
 PRESETS: dict[str, Config] = {

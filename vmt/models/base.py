@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmt.base.card import Card, ImageInput, with_tuples
+from vmt.base.card import Card, ImageInput, stated_fields, with_tuples
 from vmt.base.errors import VmtError, choose, require
 from vmt.base.hardware import autocast, pick_precision
 from vmt.data.processor import Processor
@@ -25,6 +25,7 @@ ABILITIES = {
     "continue_text": "what it generates goes on from its prompt",
     "translate": "what it generates is a new text, given a source",
     "caption": "what it generates is about pictures",
+    "answer": "it reads pictures within the turns of its chat template, and follows instructions about them",
 }
 """What a model may state that it can do. Code that uses models asks this, and never which family one is."""
 
@@ -55,12 +56,8 @@ class Config:
         return replace(self, **values)
 
     def to_json(self) -> dict[str, Any]:
-        """A field that came after a release is marked `omit_default`, so that cards and indexes stay as they were."""
-        values: dict[str, Any] = {"family": self.family}
-        for field in fields(self):
-            if (value := getattr(self, field.name)) != field.default or not field.metadata.get("omit_default"):
-                values[field.name] = value.to_json() if isinstance(value, Config) else value
-        return values
+        values = {name: it.to_json() if isinstance(it, Config) else it for name, it in stated_fields(self).items()}
+        return {"family": self.family, **values}
 
     @staticmethod
     def from_json(content: dict[str, Any]) -> "Config":
@@ -124,14 +121,16 @@ class Model(nn.Module):
 
     def example_inputs(self, batch: int) -> dict[str, Tensor]:
         """Random inputs for the entry points, by name. For images, smooth noise."""
-        require(self.card.image, f"to be exported, a {self.config.family} model needs `example_inputs` of its own")
+        require(
+            "image" in self.inputs, f"to be exported, a {self.config.family} model needs `example_inputs` of its own"
+        )
         blotches = F.interpolate(torch.rand(batch, 3, 12, 12), self.processor.image.size, mode="bilinear")
         return {"pixels": self.processor.normalize((255 * blotches).byte().permute(0, 2, 3, 1))}
 
     @property
     def processor(self) -> Processor:
         """The model's own preprocessing: `images(pictures)` and `texts(texts)` give its inputs."""
-        return Processor(self.card, self.tokenizer)
+        return Processor(self.card, self.tokenizer, "image" in self.inputs)
 
     @property
     def device(self) -> torch.device:
@@ -197,12 +196,17 @@ class Model(nn.Module):
         self.update_card(
             architecture=self.config.to_json(), labels=names, label_ids=ids, multi_label=multi_label, threshold=None
         )
+        self.update_card(regression=False)
 
 
 class ImageModel(Model):
     """An image tower, with a classifier head if it has labels."""
 
     abilities = ("classify", "embed")
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.card.inputs or ("image",)  # a checkpoint may lack its preprocessing
 
     def features(self, pixels: Tensor) -> Tensor:
         """(batch, 3, height, width) to (batch, embedding_width): what the head sees."""
@@ -211,6 +215,10 @@ class ImageModel(Model):
     def feature_map(self, pixels: Tensor) -> Tensor:
         """(batch, embedding_width, rows, columns): the last and coarsest grid."""
         raise VmtError(f"a {self.config.family} model gives no grid of features")
+
+    def feature_maps(self, pixels: Tensor) -> list[Tensor]:
+        """The output of each stage or, in a ViT, of each block, as (batch, width, rows, columns) and with no norm."""
+        raise VmtError(f"a {self.config.family} model gives no intermediate features")
 
     def tokens(self, pixels: Tensor) -> Tensor:
         """(batch, tokens, embedding_width), before pooling."""

@@ -9,8 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vmt.base.card import later
 from vmt.base.errors import VmtError, require
 from vmt.models.base import Config, ImageModel, Model, headless_tower
+from vmt.models.open_clip_towers import OpenCLIPTextConfig
 from vmt.models.text import example_ids
 from vmt.models.text_tower import TextTowerConfig
 from vmt.models.vit import PRESETS as VITS
@@ -23,9 +25,11 @@ class CLIPConfig(Config):
 
     image: Config = VITS["vit_b32"]
     """Any model of pictures; its head is left off."""
-    text: TextTowerConfig = TextTowerConfig(width=512, heads=8)  # noqa: RUF009 (it is frozen)
+    text: TextTowerConfig | OpenCLIPTextConfig = TextTowerConfig(width=512, heads=8)  # noqa: RUF009 (it is frozen)
     embedding_width: int = 512
     project_images: bool = True
+    image_projection_bias: bool = later(False)
+    project_texts: bool = later(True)
     text_projection_bias: bool = False
     scoring: Literal["softmax", "sigmoid"] = "softmax"
     """Which loss the model is trained with. The sigmoid one has a bias."""
@@ -41,6 +45,7 @@ class MatcherConfig(Config):
     image: Config = VITS["vit_b32"]
     embedding_width: int = 512
     project_images: bool = True
+    image_projection_bias: bool = later(False)
     num_classes: int = 0
 
     def build(self) -> "Matcher":
@@ -72,7 +77,7 @@ def _unit(rows: Tensor) -> Tensor:
 def _image_side(config: CLIPConfig | MatcherConfig) -> tuple[ImageModel, nn.Module]:
     tower = headless_tower(config.image)
     if config.project_images:
-        return tower, nn.Linear(tower.embedding_width, config.embedding_width, bias=False)
+        return tower, nn.Linear(tower.embedding_width, config.embedding_width, config.image_projection_bias)
     require(tower.embedding_width == config.embedding_width, "without a projection, the widths must be equal")
     return tower, nn.Identity()
 
@@ -88,7 +93,8 @@ class CLIP(Model):
         self.image, self.image_projection = _image_side(config)
         self.text = config.text.build()
         self.packs_texts = self.text.packs_texts
-        self.text_projection = nn.Linear(config.text.width, config.embedding_width, config.text_projection_bias)
+        sizes = self.text.embedding_width, config.embedding_width, config.text_projection_bias
+        self.text_projection = nn.Linear(*sizes) if config.project_texts else nn.Identity()
         sigmoid = config.scoring == "sigmoid"
         # Not scalars, which FSDP2 rejects.
         self.logit_scale = nn.Parameter(torch.full((1,), math.log(10 if sigmoid else 1 / 0.07)))
@@ -112,6 +118,9 @@ class CLIP(Model):
     def encode_image(self, pixels: Tensor) -> Tensor:
         return _unit(self.image_projection(self.image.features(pixels)))
 
+    def feature_maps(self, pixels: Tensor) -> list[Tensor]:
+        return self.image.feature_maps(pixels)
+
     def encode_text(self, ids: Tensor) -> Tensor:
         return _unit(self.text_projection(self.text(ids)))
 
@@ -132,7 +141,9 @@ class CLIP(Model):
     def with_head(self, weight: Tensor, bias: Tensor) -> "Matcher":
         """The image side, sharing its weights, under a head of (classes, embedding_width)."""
         config = self.config
-        shared = {"embedding_width": config.embedding_width, "project_images": config.project_images}
+        shared = {
+            name: getattr(config, name) for name in ("embedding_width", "project_images", "image_projection_bias")
+        }
         matcher = MatcherConfig(image=config.image, num_classes=len(weight)).but(**shared)
         with torch.random.fork_rng([]):  # its starting weights are replaced, and must cost the caller no draws
             classifier = Matcher(matcher, (self.image, self.image_projection)).to(self.device)
@@ -156,6 +167,9 @@ class Matcher(ImageModel):
 
     def features(self, pixels: Tensor) -> Tensor:
         return _unit(self.image_projection(self.image.features(pixels)))
+
+    def feature_maps(self, pixels: Tensor) -> list[Tensor]:
+        return self.image.feature_maps(pixels)
 
 
 def image_tower(model: Model) -> ImageModel:

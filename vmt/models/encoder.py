@@ -6,6 +6,7 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vmt.base.card import later
 from vmt.base.errors import choose
 from vmt.models.text import TextConfig, TextModel
 from vmt.nn.context import Context
@@ -23,6 +24,10 @@ class EncoderConfig(TextConfig):
     pool: Literal["average", "token"] = "average"
     pooler: Literal["tanh", "relu"] | None = None
     """The activation of a layer between the pooled token and the classifier, if there is one."""
+    sentence_pool: Literal["average", "token", "max"] = later("average")
+    dense_widths: tuple[int, ...] = later(())
+    dense_activations: tuple[str, ...] = later(())
+    """How `encode_text` pools, and the layers that follow. If there are any, the classifier sees their output too."""
 
     def build(self) -> "Encoder":
         return Encoder(self)
@@ -51,6 +56,11 @@ class Encoder(TextModel):
         if config.pooler:
             activation = choose("pooler", config.pooler, {"tanh": nn.Tanh(), "relu": nn.ReLU()})
             self.pooler = nn.Sequential(nn.Linear(width, width), activation)
+        self.dense = nn.Sequential()
+        for outputs, name in zip(config.dense_widths, config.dense_activations, strict=True):
+            after = choose("activation", name, {"tanh": nn.Tanh, "none": nn.Identity, **ACTIVATIONS})()
+            self.dense.extend([nn.Linear(self.embedding_width, outputs), after])
+            self.embedding_width = outputs
         self.head = self.new_head(config.num_classes)
         initialize(self, std=0.02)
 
@@ -74,15 +84,19 @@ class Encoder(TextModel):
     def features(self, ids: Tensor, padding_mask: Tensor | None = None) -> Tensor:
         """(batch, width): what the classifier sees."""
         padding_mask = ids != self.config.pad_id if padding_mask is None else padding_mask
-        if self.config.pool == "token":
-            pooled = self.hidden(ids, padding_mask, keep=padding_mask.int().argmax(1, keepdim=True))[:, 0]
-        else:
-            pooled = self._average(ids, padding_mask)
+        if self.dense:
+            return self.dense(self._pooled(ids, padding_mask, self.config.sentence_pool))
+        pooled = self._pooled(ids, padding_mask, self.config.pool)
         return pooled if self.pooler is None else self.pooler(pooled)
 
     def encode_text(self, ids: Tensor) -> Tensor:
-        return F.normalize(self._average(ids, ids != self.config.pad_id).float(), dim=-1)
+        pooled = self._pooled(ids, ids != self.config.pad_id, self.config.sentence_pool)
+        return F.normalize(self.dense(pooled).float(), dim=-1)
 
-    def _average(self, ids: Tensor, padding_mask: Tensor) -> Tensor:
-        counted = padding_mask[..., None]
-        return (self.hidden(ids, padding_mask) * counted).sum(1) / counted.sum(1).clamp(min=1)
+    def _pooled(self, ids: Tensor, padding_mask: Tensor, pool: str) -> Tensor:
+        if pool == "token":
+            return self.hidden(ids, padding_mask, keep=padding_mask.int().argmax(1, keepdim=True))[:, 0]
+        hidden, counted = self.hidden(ids, padding_mask), padding_mask[..., None]
+        if pool == "max":
+            return hidden.masked_fill(~counted, -1e9).amax(1)
+        return (hidden * counted).sum(1) / counted.sum(1).clamp(min=1)

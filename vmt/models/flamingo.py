@@ -86,10 +86,10 @@ class Flamingo(Decoder):
             setattr(model.stack, name, getattr(language.stack, name))
         model.image, model.tokens, model.tokenizer = tower, language.tokens, language.tokenizer
         model.update_card(image=tower.card.image, text=language.card.text, generation=generation)
-        model.freeze_tower_and_language()
+        model.freeze_pretrained()
         return model.eval()
 
-    def freeze_tower_and_language(self) -> None:
+    def freeze_pretrained(self) -> None:
         gated = [block for block in self.stack.blocks if hasattr(block, "cross")]
         ours = {self.no_picture, *(each for part in (self.resampler, *gated) for each in part.parameters())}
         for weight in self.parameters():

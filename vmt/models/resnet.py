@@ -1,7 +1,10 @@
 """The bottleneck ResNet, as a detector's backbone. It is here because importing torchvision's takes seconds."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -48,8 +51,12 @@ class ResNet(ImageModel):
         self.embedding_width = inputs
         self.head = self.new_head(config.num_classes)
 
-    def feature_map(self, pixels: Tensor) -> Tensor:
+    def _through_stages(self, pixels: Tensor) -> Iterator[Tensor]:
         x = F.max_pool2d(self.stem(pixels), 3, 2, 1)
-        for stage in self.stages:
-            x = stage(x)
-        return x.float()
+        return (x := stage(x) for stage in self.stages)
+
+    def feature_maps(self, pixels: Tensor) -> list[Tensor]:
+        return [x.to(torch.float32, copy=True) for x in self._through_stages(pixels)]
+
+    def feature_map(self, pixels: Tensor) -> Tensor:
+        return deque(self._through_stages(pixels), maxlen=1)[0].float()

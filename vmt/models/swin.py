@@ -1,19 +1,21 @@
 """The Swin Transformer: stages of shifted-window attention on ever coarser grids."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmt.base.card import IMAGENET_COLOURS, ImageInput, sides
+from vmt.base.card import IMAGENET_COLOURS, ImageInput, later, sides
 from vmt.base.errors import require
 from vmt.models.base import Config, ImageModel
+from vmt.nn.attention import CosineQK
 from vmt.nn.context import Context
 from vmt.nn.layers import Layers, initialize
 from vmt.nn.patches import Patches
-from vmt.nn.positions import GridBias
-from vmt.nn.stack import Block, Stack
+from vmt.nn.positions import ContinuousGridBias, GridBias
+from vmt.nn.stack import Block, OutputNorm, Stack
 from vmt.nn.windows import PatchMerging, Windowed
 from vmt.ops.positions import Grid
 
@@ -37,6 +39,12 @@ class SwinConfig(Config):
     """The usual input, as a side or as height and width. Any other works too."""
     patch_size: int = 4
     num_classes: int = 1000
+    version: Literal[1, 2] = later(1)
+    """Swin V2 has cosine attention, a norm after each branch and not before, and continuous position biases."""
+    first_windows: tuple[int, ...] | None = later(None)
+    """In V2, each stage's window in pre-training, if it was another."""
+    shift_penalty: float = later(100.0)
+    """What parts the tokens that only a shift put into one window."""
 
     def build(self) -> "Swin":
         return Swin(self)
@@ -48,6 +56,14 @@ PRESETS = {
     "swin_s": SwinConfig(depths=(2, 2, 18, 2)),
     "swin_b": SwinConfig(width=128, depths=(2, 2, 18, 2), heads=(4, 8, 16, 32)),
 }
+
+
+def _position_bias(config: SwinConfig, stage: int, window: int) -> GridBias:
+    if config.version == 1:
+        return GridBias(config.heads[stage], (window, window))
+    usual = min(window, max(sides(config.image_size)) // config.patch_size >> stage)  # a window shrinks to its grid
+    first = config.first_windows[stage] if config.first_windows else 0
+    return ContinuousGridBias(config.heads[stage], (window, window), first or usual)
 
 
 class Stage(nn.Module):
@@ -62,16 +78,23 @@ class Stage(nn.Module):
             norm_eps=config.norm_eps,
             dropout=config.dropout,
             drop_path=config.drop_path,
+            attention_scale=1.0 if config.version == 2 else None,
+            key_bias=config.version == 1,
         )
         window = config.window if isinstance(config.window, int) else config.window[number]
 
         def block(index: int) -> Block:
-            attention = layers.make_attention(GridBias(layers.heads, (window, window)))
-            windowed = Windowed(attention, window, shift=window // 2 * (index % 2))
-            return layers.make_block(sum(config.depths[:number]) + index, attention=windowed)
+            attention = layers.make_attention(_position_bias(config, number, window))
+            windowed = Windowed(attention, window, window // 2 * (index % 2), config.shift_penalty)
+            made = layers.make_block(sum(config.depths[:number]) + index, attention=windowed)
+            if config.version == 2:
+                attention.project.qk_norm = CosineQK(layers.heads)
+                for residual in made.children():
+                    residual.norm, residual.gate = nn.Identity(), OutputNorm(layers.width, layers.norm_eps)
+            return made
 
-        merged_norm = replace(layers, width=2 * layers.width).make_norm()
-        self.merge = PatchMerging(layers.width // 2, merged_norm) if number else None
+        merged_norm = layers.make_norm(layers.width * (1 if config.version == 2 else 2))
+        self.merge = PatchMerging(layers.width // 2, merged_norm, config.version == 2) if number else None
         self.stack = Stack(map(block, range(config.depths[number])), input_norm=None if number else layers.make_norm())
 
     def forward(self, x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
@@ -103,7 +126,6 @@ class Swin(ImageModel):
             yield x, grid
 
     def feature_maps(self, pixels: Tensor) -> list[Tensor]:
-        """Each stage's output, as (batch, width, rows, columns)."""
         return [x.mT.unflatten(2, grid) for x, grid in self._through_stages(pixels)]
 
     def feature_map(self, pixels: Tensor) -> Tensor:

@@ -115,7 +115,7 @@ class Writer(TextModel):
             ctx = ctx.but(padding_mask=F.pad(torch.ones_like(ids).bool() if mask is None else mask, (0, steps)))
         if ctx.memory and (visible := ctx.memory[1].visible) is not None:  # new tokens see what the last one saw
             ctx = ctx.but(memory=(ctx.memory[0], ctx.memory[1].but(visible=visible[:, :, -1:])))
-        return DecodingState(ids, hidden[:, -1], ctx.but(cache=cache), cache)
+        return DecodingState(ids, hidden[:, -1], ctx.but(cache=cache, inserted=None), cache)
 
     def step(self, state: DecodingState, tokens: Tensor) -> None:
         """Read one more token, (rows), in each row."""

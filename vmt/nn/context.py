@@ -39,6 +39,8 @@ class Context:
     """(batch or 1, tokens, width): added to what queries and keys are made from, but not values."""
     memory: "tuple[Tensor, Context] | None" = None
     """The tokens that cross-attention reads, with their own padding, visibility and anchors."""
+    inserted: Tensor | None = None
+    """(batch, count, width): vectors that take the places of a row's placeholder tokens, in order."""
     cache: Cache | None = None
     keep: Tensor | None = None
     """(batch or 1, kept): the only tokens whose output is wanted. The last block skips the rest."""
@@ -46,7 +48,7 @@ class Context:
     @property
     def is_shared(self) -> bool:
         """Whether it says the same of every sample, and so serves any part of a batch."""
-        each = (self.padding_mask, self.visible, self.bias, self.positions, self.anchors, self.keep)
+        each = (self.padding_mask, self.visible, self.bias, self.positions, self.anchors, self.keep, self.inserted)
         return not (self.memory or self.cache) and all(tensor is None or len(tensor) == 1 for tensor in each)
 
     def but(self, **changes: Any) -> Self:

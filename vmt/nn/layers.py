@@ -1,17 +1,18 @@
 """The numbers that describe a Transformer's layers, and the modules that they make."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from torch import nn
 
+from vmt.base.card import later
 from vmt.base.errors import choose, require
 from vmt.nn import long_kernels as long
-from vmt.nn.attention import Attention, FromMemory, FromSelf
+from vmt.nn.attention import Attention, FromMemory, FromSelf, QKNorm
 from vmt.nn.feed_forward import ACTIVATIONS, FeedForward
 from vmt.nn.kernels import Fused, Kernel, Plain
-from vmt.nn.positions import POSITIONS, Layout
+from vmt.nn.positions import POSITIONS, Layout, Turning
 from vmt.nn.stack import Block, LayerScale, Residual, Stack
 
 NORMS: dict[str, Callable[[int, float], nn.Module]] = {"layer": nn.LayerNorm, "rms": nn.RMSNorm}
@@ -38,13 +39,22 @@ class Layers:
     heads: int = 6
     head_width: int | None = None
     """By default, the width over the heads."""
+    kv_heads: int | None = later(None)
+    """For grouped-query attention: the heads of keys and values, if they are fewer."""
+    qk_norm: bool = later(False)
     mlp_ratio: float = 4.0
     activation: str = "gelu"
     gated_mlp: bool = False  # SwiGLU, if the activation is "silu"
     bias: bool = True
+    qkv_bias: bool | None = later(None)
+    """By default, as `bias`."""
+    key_bias: bool = later(True)
+    """Whether keys have that bias too."""
+    inner_norms: Literal["mlp", "both"] | None = later(None)
+    """Sub-LN: the branches that have a norm before their last linear layer."""
     attention_scale: float | None = None
     """By default, one over the root of the head width."""
-    mixer: str = field(default="attention", metadata={"omit_default": True})
+    mixer: str = later("attention")
     kernel: str = "fused"
     span: int = 128
     """For a long-sequence kernel: its window's radius, its block or segment, its rank, or its features."""
@@ -53,6 +63,11 @@ class Layers:
     length: int = 0
     """The most tokens in a sequence, where there is a limit."""
     positions: str = "sinusoidal"
+    rope_base: float = later(10_000.0)
+    rope_stretch: tuple[float, ...] | None = later(None)
+    """What each of RoPE's frequencies is divided by, for a longer context."""
+    rope_grid: tuple[float, float, float] | None = later(None)
+    """With these as `a`, `b` and `c`, RoPE puts token `i` of a grid's side of `n` at `(i + a) / n * b + c`."""
     norm: str = "layer"
     norm_eps: float = 1e-6
     post_norm: bool = False
@@ -71,6 +86,7 @@ class Layers:
             require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and below 1")
         whole = self.head_width or self.width % self.heads == 0
         require(whole, f"{self.heads} heads do not divide the width {self.width}")
+        require(self.heads % (self.kv_heads or 1) == 0, f"{self.kv_heads} KV heads do not divide {self.heads} heads")
 
     @property
     def per_head(self) -> int:
@@ -84,18 +100,24 @@ class Layers:
     def for_long_kernel(self) -> tuple[float, float, int]:
         return self.scale, self.attention_dropout, self.span
 
-    def make_norm(self) -> nn.Module:
-        return choose("norm", self.norm, NORMS)(self.width, self.norm_eps)
+    def make_norm(self, width: int = 0) -> nn.Module:
+        return choose("norm", self.norm, NORMS)(width or self.width, self.norm_eps)
 
     def make_positions(self, **layout: Any) -> nn.Module:
         scheme = choose("position scheme", self.positions, POSITIONS)
-        return scheme(Layout(self.width, self.heads, self.per_head, self.length, **layout))
+        rope = Turning(self.rope_base, self.rope_stretch, self.rope_grid)
+        return scheme(Layout(self.width, self.heads, self.per_head, self.length, rope=rope, **layout))
 
     def make_attention(self, positions: nn.Module | None = None) -> Attention:
         inner = self.heads * self.per_head
-        project = FromSelf(self.width, self.width, inner, self.heads, self.bias)
+        bias = self.bias if self.qkv_bias is None else self.qkv_bias
+        qk_norm = QKNorm(self.make_norm(self.per_head), self.make_norm(self.per_head)) if self.qk_norm else None
+        project = FromSelf(self.width, self.width, inner, self.heads, bias, self.kv_heads, qk_norm=qk_norm)
+        if not self.key_bias:
+            project.key.register_parameter("bias", None)
         kernel = choose("kernel", self.kernel, KERNELS)(self)
-        return Attention(project, kernel, nn.Linear(inner, self.width, self.bias), positions)
+        inner_norm = self.make_norm(inner) if self.inner_norms == "both" else None
+        return Attention(project, kernel, nn.Linear(inner, self.width, self.bias), positions, inner_norm)
 
     def make_cross_attention(self, memory_width: int) -> Attention:
         inner = self.heads * self.per_head
@@ -104,7 +126,9 @@ class Layers:
 
     def make_feed_forward(self) -> FeedForward:
         activation = choose("activation", self.activation, ACTIVATIONS)()
-        return FeedForward(self.width, round(self.width * self.mlp_ratio), activation, self.bias, self.gated_mlp)
+        hidden = round(self.width * self.mlp_ratio)
+        inner_norm = self.make_norm(hidden) if self.inner_norms else None
+        return FeedForward(self.width, hidden, activation, self.bias, self.gated_mlp, inner_norm)
 
     def make_block(self, index: int, **branches: nn.Module) -> Block:
         """Block number `index`: the given branches, then a feed-forward one, each in a residual."""

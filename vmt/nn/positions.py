@@ -6,15 +6,28 @@ In a `Stack` a scheme runs once for all blocks; in an `Attention` it belongs to 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmt.base.errors import require
+from vmt.base.transfers import constant
 from vmt.nn.context import Context
 from vmt.ops import positions as ops
 from vmt.ops.positions import Grid
+
+
+class Turning(NamedTuple):
+    """How positions become angles. `Layers` describes each as `rope_…`."""
+
+    base: float = 10_000.0
+    stretch: tuple[float, ...] | None = None
+    grid: tuple[float, float, float] | None = None
+
+
+_USUAL = Turning()
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class Layout:
     prefix: int = 0
     """Tokens that come before the grid."""
     causal: bool = False
+    rope: Turning = _USUAL
 
 
 def _rows(table: Tensor, ctx: Context) -> Tensor:
@@ -38,11 +52,15 @@ def _rows(table: Tensor, ctx: Context) -> Tensor:
     return table[None] if ctx.positions is None else table[ctx.positions]
 
 
-def _angles(x: Tensor, ctx: Context, count: int, prefix: int) -> Tensor:
-    """(batch or 1, tokens, count), in two dimensions on a grid and in one otherwise."""
+def _angles(x: Tensor, ctx: Context, count: int, prefix: int, turning: Turning = _USUAL) -> Tensor:
+    """(batch or 1, tokens, count). On a grid, half of the angles tell the row, and half the column."""
     if ctx.grid is None:
-        return ops.angles(ctx.places(x), count)
-    return _rows(F.pad(ops.grid_angles(ctx.grid, count, x.device), (0, 0, prefix, 0)), ctx)
+        return ops.angles(ctx.places(x), count, turning.base)
+    at = ops.grid_coordinates(ctx.grid, x.device)
+    if turning.grid:
+        offset, extent, start = turning.grid
+        at = torch.stack([(at[:, axis] + offset) / ctx.grid[axis] * extent + start for axis in (0, 1)], 1)
+    return _rows(F.pad(ops.angles(at, count // 2, turning.base).flatten(1), (0, 0, prefix, 0)), ctx)
 
 
 class Sinusoidal(nn.Module):
@@ -61,19 +79,20 @@ class RoPE(nn.Module):
         super().__init__()
         multiple = 4 if layout.grid else 2
         require(layout.head_width % multiple == 0, f"rotary positions need a head width that {multiple} divides")
-        self.pairs, self.prefix = layout.head_width // 2, layout.prefix
+        self.pairs, self.prefix, self.turning = layout.head_width // 2, layout.prefix, layout.rope
 
     def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
-        angle = _angles(x, ctx, self.pairs, self.prefix)[:, None]
+        angle = _angles(x, ctx, self.pairs, self.prefix, self.turning)[:, None]
+        angle = angle / constant(self.turning.stretch, x.device) if self.turning.stretch else angle
         return x, ctx.but(rotate=partial(ops.apply_rope, cos=angle.cos(), sin=angle.sin()))
 
 
 class Learned(nn.Module):
     """A vector for each position. On another grid than the usual one, the table is resampled."""
 
-    def __init__(self, layout: Layout, antialias: bool = False) -> None:
+    def __init__(self, layout: Layout, antialias: bool = False, mode: str = "bicubic") -> None:
         super().__init__()
-        self.grid, self.prefix, self.antialias = layout.grid, layout.prefix, antialias
+        self.grid, self.prefix, self.antialias, self.mode = layout.grid, layout.prefix, antialias, mode
         rows = layout.prefix + layout.grid[0] * layout.grid[1] if layout.grid else layout.length
         self.table = nn.Parameter(nn.init.normal_(torch.empty(rows, layout.width), std=0.02))
 
@@ -82,9 +101,18 @@ class Learned(nn.Module):
             return x + F.embedding(ctx.places(x), self.table), ctx
         table: Tensor = self.table
         if ctx.grid != self.grid:
-            resized = ops.resize_grid(table[self.prefix :], self.grid, ctx.grid, self.antialias)
+            resized = ops.resize_grid(table[self.prefix :], self.grid, ctx.grid, self.antialias, self.mode)
             table = torch.cat((table[: self.prefix], resized.to(table.dtype)))
         return x + _rows(table, ctx), ctx
+
+
+class LearnedAndRoPE(Learned):
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout, antialias=True)
+        self.rope = RoPE(layout)
+
+    def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
+        return self.rope(*super().forward(x, ctx))
 
 
 class BucketBias(nn.Module):
@@ -112,6 +140,10 @@ class GridBias(nn.Module):
         offsets = (2 * grid[0] - 1) * (2 * grid[1] - 1)
         self.table = nn.Parameter(nn.init.normal_(torch.empty(offsets, heads), std=0.02))
 
+    def by_offset(self) -> Tensor:
+        """(offsets, heads)"""
+        return self.table
+
     def forward(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
         assert ctx.grid is not None
         at = ops.grid_coordinates(ctx.grid, x.device)
@@ -119,10 +151,26 @@ class GridBias(nn.Module):
             (at[:, None, axis] - at[None, :, axis]).clamp(1 - side, side - 1) + side - 1
             for axis, side in enumerate(self.grid)
         )
-        bias = F.embedding(down * (2 * self.grid[1] - 1) + across, self.table)
+        bias = F.embedding(down * (2 * self.grid[1] - 1) + across, self.by_offset())
         bias = F.pad(bias, (0, 0, self.prefix, 0, self.prefix, 0))
         bias = bias[None] if ctx.positions is None else bias[ctx.positions[:, :, None], ctx.positions[:, None]]
         return x, ctx.with_bias(bias.permute(0, 3, 1, 2).contiguous())
+
+
+class ContinuousGridBias(GridBias):
+    """The biases come from a small MLP of log-spaced offsets, so they carry over from a window of `first_side`."""
+
+    def __init__(self, heads: int, grid: Grid, first_side: int) -> None:
+        nn.Module.__init__(self)
+        self.grid, self.prefix = grid, 0
+        offsets = torch.cartesian_prod(*(torch.arange(1.0 - side, side) for side in grid)) / max(first_side - 1, 1) * 8
+        self.offsets = nn.Buffer(offsets.sign() * (offsets.abs() + 1).log2() / 3, persistent=False)
+        self.hidden = nn.Parameter(nn.init.normal_(torch.empty(512, 2), std=0.02))
+        self.hidden_bias = nn.Parameter(torch.zeros(512))
+        self.out = nn.Parameter(nn.init.normal_(torch.empty(heads, 512), std=0.02))
+
+    def by_offset(self) -> Tensor:
+        return 16 * F.linear(F.linear(self.offsets, self.hidden, self.hidden_bias).relu(), self.out).float().sigmoid()
 
 
 def _relative(layout: Layout) -> nn.Module:
@@ -135,6 +183,8 @@ POSITIONS: dict[str, Callable[[Layout], nn.Module]] = {
     "sinusoidal": Sinusoidal,
     "learned": Learned,
     "learned_antialiased": partial(Learned, antialias=True),
+    "learned_bilinear": partial(Learned, antialias=True, mode="bilinear"),
+    "learned_and_rotary": LearnedAndRoPE,
     "relative": _relative,
     "rotary": RoPE,
 }

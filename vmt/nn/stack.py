@@ -15,6 +15,18 @@ def _as_multiplied(x: Tensor) -> Tensor:
     return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
+def normed(norm: nn.Module | None, x: Tensor) -> Tensor:
+    """For a norm inside a branch, whose input may be narrower than its weights."""
+    return x if norm is None else norm(x.to(norm.get_parameter("weight").dtype)).to(x.dtype)
+
+
+class OutputNorm(nn.LayerNorm):
+    """As a residual's gate, it normalizes what the branch gives: res-post-norm."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.to(self.weight.dtype))
+
+
 class LayerScale(nn.Module):
     """A learned factor for each channel."""
 
@@ -114,13 +126,19 @@ class Stack(nn.Module):
         self.blocks = nn.ModuleList(blocks)
         self.norm = norm
 
-    def forward(self, x: Tensor, ctx: Context) -> Tensor:
+    def _entered(self, x: Tensor, ctx: Context) -> tuple[Tensor, Context]:
         if self.positions is not None:
             x, ctx = self.positions(x, ctx)
-        if self.input_norm is not None:
-            x = self.input_norm(x)
-        x = self.through_blocks(dropout(x, self.dropout, self.training), ctx)
+        return dropout(x if self.input_norm is None else self.input_norm(x), self.dropout, self.training), ctx
+
+    def forward(self, x: Tensor, ctx: Context) -> Tensor:
+        x = self.through_blocks(*self._entered(x, ctx))
         return x if self.norm is None else self.norm(x)
+
+    def each_block(self, x: Tensor, ctx: Context) -> list[Tensor]:
+        """Every block's output, without the final norm."""
+        x, ctx = self._entered(x, ctx)
+        return [x := block(x, ctx) for block in self.blocks]
 
     def through_blocks(self, x: Tensor, ctx: Context) -> Tensor:
         *early, last = self.blocks

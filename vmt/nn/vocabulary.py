@@ -20,7 +20,7 @@ class LMHead(nn.Module):
         return embeddings if self.weight is None else self.weight
 
     def forward(self, hidden: Tensor, embeddings: Tensor) -> Tensor:
-        return F.linear(hidden * self.scale, self.matrix(embeddings), self.bias)
+        return F.linear(hidden * self.scale, self.matrix(embeddings).to(hidden.dtype), self.bias)
 
 
 class Vocabulary(nn.Module):
@@ -28,10 +28,12 @@ class Vocabulary(nn.Module):
         super().__init__()
         self.scale, self.readout = scale, lm_head  # stored weights know the LM head by this name
         self.weight = nn.Parameter(nn.init.normal_(torch.empty(size, width), std=std))
+        self.stream = nn.Buffer(torch.zeros(0), persistent=False)  # it has the model's type, where `weight` is narrower
 
     def forward(self, ids: Tensor) -> Tensor:
         """(batch, tokens) to (batch, tokens, width)."""
-        return F.embedding(ids, self.weight) * self.scale
+        rows = F.embedding(ids, self.weight)
+        return rows.to(self.stream.dtype) * self.scale
 
     def logits(self, hidden: Tensor) -> Tensor:
         """(..., width) to (..., size)."""
@@ -43,4 +45,5 @@ class Vocabulary(nn.Module):
         assert self.readout is not None
         hidden, targets = target_rows(hidden, targets)
         lm_head = self.readout
-        return token_loss(hidden * lm_head.scale, lm_head.matrix(self.weight), lm_head.bias, targets, smoothing)
+        matrix = lm_head.matrix(self.weight).to(self.stream.dtype)
+        return token_loss(hidden * lm_head.scale, matrix, lm_head.bias, targets, smoothing)

@@ -12,14 +12,14 @@ from vmt.ops.windows import into_windows, out_of_windows, plan_windows
 class Windowed(nn.Module):
     """Gives `attention` each window as a picture of its own."""
 
-    def __init__(self, attention: Attention, size: int, shift: int) -> None:
+    def __init__(self, attention: Attention, size: int, shift: int, apart: float = 100.0) -> None:
         super().__init__()
-        self.attention, self.size, self.shift = attention, size, shift
+        self.attention, self.size, self.shift, self.apart = attention, size, shift, apart
 
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
         assert ctx.grid is not None
         batch, _, width = x.shape
-        plan = plan_windows(ctx.grid, self.size, self.shift, x.device)
+        plan = plan_windows(ctx.grid, self.size, self.shift, x.device, self.apart)
         windows = into_windows(x, plan).view(batch * plan.count, -1, width)
         y = self.attention(windows, Context(grid=plan.shape, bias=plan.bias))
         return out_of_windows(y.view(batch, -1, width), plan)
@@ -37,10 +37,13 @@ def _squares(x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
 class PatchMerging(nn.Module):
     """Halves a grid's sides and doubles its width."""
 
-    def __init__(self, width: int, norm: nn.Module) -> None:
+    def __init__(self, width: int, norm: nn.Module, post_norm: bool = False) -> None:
         super().__init__()
+        self.post_norm = post_norm
         self.norm, self.project = norm, nn.Linear(4 * width, 2 * width, bias=False)
 
     def forward(self, x: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
         squares, grid = _squares(x, grid)
+        if self.post_norm:
+            return self.norm(self.project(squares).to(x.dtype)), grid
         return self.project(self.norm(squares)).to(x.dtype), grid

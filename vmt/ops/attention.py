@@ -25,6 +25,12 @@ def causal_visibility(queries: int, keys: int, device: torch.device) -> Tensor:
     return torch.ones(queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
 
 
+def for_each_head(shared: Tensor, query: Tensor) -> Tensor:
+    """Keys or values that groups of heads share, repeated to match the queries."""
+    groups = query.shape[1] // shared.shape[1]
+    return shared if groups == 1 else shared[:, :, None].expand(-1, -1, groups, -1, -1).flatten(1, 2)
+
+
 def _by_mask(scores: Tensor, mask: Tensor) -> Tensor:
     """A view that `mask` broadcasts to."""
     return scores.unflatten(0, (-1, mask.shape[0] if mask.ndim == 4 else 1))
@@ -98,7 +104,12 @@ def unshifted_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor 
 def fused_attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, dropout: float, causal: bool = False
 ) -> Tensor:
-    """What `plain_attention` gives, by the fastest route for these tensors."""
+    """What `plain_attention` gives, by the fastest route for these tensors. Groups of heads may share keys."""
+    if query.shape[1] != key.shape[1]:
+        if query.shape[2] == 1 and (mask is None or mask.shape[1] == 1):  # a group reads the cache once, as its queries
+            grouped = query[:, :, 0].unflatten(1, (key.shape[1], -1))
+            return fused_attention(grouped, key, value, mask, scale, dropout).flatten(1, 2)[:, :, None]
+        key, value = for_each_head(key, query), for_each_head(value, query)
     queries, keys = query.shape[-2], key.shape[-2]
     tracked = torch.is_grad_enabled() and any(
         each is not None and each.requires_grad for each in (query, key, value, mask)

@@ -10,9 +10,9 @@ Grid = tuple[int, int]
 """Rows and columns of tokens."""
 
 
-def angles(positions: Tensor, count: int) -> Tensor:
-    """(...) to (..., count): each position times frequencies that fall from 1 to about 1/10,000."""
-    frequencies = 10_000.0 ** (-torch.arange(count, device=positions.device) / count)
+def angles(positions: Tensor, count: int, base: float = 10_000.0) -> Tensor:
+    """(...) to (..., count): each position times frequencies that fall from 1 to about 1 / `base`."""
+    frequencies = 1 / base ** (torch.arange(count, device=positions.device) / count)
     return positions[..., None] * frequencies
 
 
@@ -20,11 +20,6 @@ def grid_coordinates(grid: Grid, device: torch.device) -> Tensor:
     """(tokens, 2): the row and column of each token, in reading order."""
     index = torch.arange(grid[0] * grid[1], device=device)
     return torch.stack((index // grid[1], index % grid[1]), -1)
-
-
-def grid_angles(grid: Grid, count: int, device: torch.device) -> Tensor:
-    """(tokens, count): half of the angles tell the row, half the column."""
-    return angles(grid_coordinates(grid, device), count // 2).flatten(1)
 
 
 def sinusoids(angle: Tensor) -> Tensor:
@@ -37,10 +32,10 @@ def apply_rope(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.cat((first * cos - second * sin, second * cos + first * sin), -1).to(heads.dtype)
 
 
-def resize_grid(table: Tensor, old: Grid, new: Grid, antialias: bool) -> Tensor:
-    """Resample (old tokens, width) to (new tokens, width), bicubically."""
+def resize_grid(table: Tensor, old: Grid, new: Grid, antialias: bool, mode: str = "bicubic") -> Tensor:
+    """Resample (old tokens, width) to (new tokens, width)."""
     planes = table.float().T.unflatten(1, old)[None]
-    return F.interpolate(planes, new, mode="bicubic", antialias=antialias)[0].flatten(1).T
+    return F.interpolate(planes, new, mode=mode, antialias=antialias)[0].flatten(1).T
 
 
 def distance_buckets(offset: Tensor, buckets: int, reach: int, two_sided: bool) -> Tensor:

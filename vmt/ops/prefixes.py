@@ -1,6 +1,8 @@
 """Packing sequences for a causal model, with no padding and each shared prefix once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -54,3 +56,16 @@ def pack_prefixes(sequences: list[list[int]], device: torch.device) -> Packed:
     left_subtree = (depth[:, :, None] <= depth[:, None, :]).tril(-1).cumsum(1) > 0
     order = torch.tensor([row * last.shape[1] + slot for row, slot in places], device=device)
     return Packed(padded(ids), depth, (~left_subtree).tril()[:, None], last, order)
+
+
+def shared_length(sequences: Sequence[Sequence[int]]) -> int:
+    """How many tokens they all start with."""
+    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False)))
+
+
+def branching(shared: int, branches: int, length: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Visibility and positions for `shared` tokens, and then `branches` of `length` that each go on from them."""
+    index = torch.arange(shared + branches * length, device=device)
+    branch = (index - shared).div(length, rounding_mode="floor")
+    visible = (index[:, None] >= index) & ((branch[:, None] == branch) | (index < shared))
+    return visible[None, None], (index - branch.clamp(min=0) * length)[None]

@@ -10,8 +10,6 @@ from torch import Tensor
 
 from vmt.ops.positions import Grid, grid_coordinates
 
-_APART = -100.0  # finite, as in the published weights' training
-
 
 @dataclass(frozen=True)
 class Windows:
@@ -28,12 +26,16 @@ class Windows:
     """(windows, 1, window tokens, window tokens): parts tokens that only the shift brought together."""
 
 
-def plan_windows(grid: Grid, size: int, shift: int, device: torch.device) -> Windows:
-    """Along a side that one window covers, the window shrinks to it and does not shift."""
-    return (_plan if torch.compiler.is_compiling() else _kept_plan)(grid, size, shift, device)  # a trace has no values
+def plan_windows(grid: Grid, size: int, shift: int, device: torch.device, apart: float = 100.0) -> Windows:
+    """Along a side that one window covers, the window shrinks to it and does not shift.
+
+    Scores between tokens that only the shift brought together fall by `apart`, which was finite in published training.
+    """
+    plan = _plan if torch.compiler.is_compiling() else _kept_plan  # a trace has no values
+    return plan(grid, size, shift, device, apart)
 
 
-def _plan(grid: Grid, size: int, shift: int, device: torch.device) -> Windows:
+def _plan(grid: Grid, size: int, shift: int, device: torch.device, apart: float) -> Windows:
     window = min(size, grid[0]), min(size, grid[1])
     shifts = [shift if side > size else 0 for side in grid]
     padded = -(-grid[0] // window[0]) * window[0], -(-grid[1] // window[1]) * window[1]
@@ -43,7 +45,7 @@ def _plan(grid: Grid, size: int, shift: int, device: torch.device) -> Windows:
     row, column, tokens = down % padded[0], across % padded[1], grid[0] * grid[1]
     gather = torch.where((row < grid[0]) & (column < grid[1]), row * grid[1] + column, tokens).flatten()
     wrapped = 2 * (down >= padded[0]) + (across >= padded[1])
-    bias = (wrapped[:, None, :, None] != wrapped[:, None, None]) * _APART if any(shifts) else None
+    bias = (wrapped[:, None, :, None] != wrapped[:, None, None]) * -apart if any(shifts) else None
     scatter = gather.new_zeros(tokens + 1).scatter(0, gather, torch.arange(len(gather), device=device))
     return Windows(window, len(at), padded != grid, gather, scatter[:tokens], bias)
 

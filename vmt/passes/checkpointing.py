@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from vmt.nn.context import Context
+from vmt.nn.foreign import Foreign
 from vmt.nn.stack import Block
 
 
@@ -14,6 +15,8 @@ def checkpoint_blocks(model: nn.Module) -> None:
     for block in model.modules():
         if isinstance(block, Block):  # a method, as the compiler passes over a `partial`
             block.forward = MethodType(_recomputed, block)  # type: ignore[method-assign]
+        elif isinstance(block, Foreign):
+            block.checkpoint()
 
 
 def _recomputed(block: Block, x: Tensor, ctx: Context) -> Tensor:

@@ -21,14 +21,18 @@ class FusedFromSelf(FromSelf):
     def __init__(self, separate: FromSelf) -> None:
         nn.Module.__init__(self)
         parts = separate.query, separate.key, separate.value
-        bias = None if separate.query.bias is None else torch.cat([part.bias for part in parts])
-        self.heads = separate.heads
+        biases: list[Tensor] = [
+            torch.zeros(len(it.weight), device=it.weight.device) if it.bias is None else it.bias for it in parts
+        ]
+        bias = None if separate.query.bias is None else torch.cat(biases)
+        self.heads, self.kv_heads, self.qk_norm = separate.heads, separate.kv_heads, separate.qk_norm
         self.all = linear_from(torch.cat([part.weight for part in parts]), bias)
 
     def project(self, x: Tensor, ctx: Context) -> Triple:
-        query, key, value = split_heads(self.all(x), 3 * self.heads).chunk(3, 1)
+        counts = [self.heads, self.kv_heads, self.kv_heads]
+        query, key, value = split_heads(self.all(x), sum(counts)).split(counts, 1)
         if ctx.anchors is not None:
-            query, key, _ = split_heads(self.all(x + ctx.anchors), 3 * self.heads).chunk(3, 1)
+            query, key, _ = split_heads(self.all(x + ctx.anchors), sum(counts)).split(counts, 1)
         return query, key, value
 
 

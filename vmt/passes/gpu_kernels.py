@@ -80,7 +80,7 @@ def use_gpu_kernels(model: nn.Module) -> None:
         curve = curve_of(getattr(module, "activation", None))
         if type(module) is Attention and _is_plain(module):
             module.__class__ = PackedAttention
-        elif type(module) is FeedForward and curve and module.gated is None:
+        elif type(module) is FeedForward and curve and module.gated is None and module.inner_norm is None:
             if all(_is_linear(each) and each.bias is not None for each in (module.up, module.down)):
                 module.__class__, vars(module)["curve"] = FusedFeedForward, curve
         elif type(module) is InferenceLinear and curve and module.bias is not None and module.dtype in _HALF:
@@ -94,6 +94,10 @@ def _is_linear(layer: nn.Module) -> bool:
 def _is_plain(module: Attention) -> bool:
     project, layers = module.project, list(module.project.children())
     if not (type(project) is FusedFromSelf or (type(project) is FromSelf and all(map(_is_linear, layers)))):
+        return False
+    if project.qk_norm is not None or module.inner_norm is not None or project.kv_heads != project.heads:
+        return False
+    if len({each.bias is None for each in layers}) > 1:
         return False
     head_width = sum(cast(int, each.out_features) for each in layers) // (3 * project.heads)
     only_bias = isinstance(module.positions, GridBias | KeptBias | None)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from vmt.nn.attention import Attention, Projections
 from vmt.nn.feed_forward import FeedForward, QuickGELU
-from vmt.nn.stack import Residual
+from vmt.nn.foreign import Foreign
+from vmt.nn.stack import OutputNorm, Residual
 from vmt.passes.rewrite import replace_modules
 
 _ACTIVATION_FLOOR = -0.28  # the least value of SiLU; GELU and ReLU stay above it
@@ -41,7 +42,7 @@ class InferenceLayer(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype, stored = dtype, torch.float32 if dtype == torch.int8 else dtype
-        self.weight = nn.Parameter(weight.to(stored), requires_grad=False)
+        self.weight = nn.Parameter(weight if dtype == torch.int8 else weight.to(stored), requires_grad=False)
         self.bias = None if bias is None else nn.Parameter(bias.to(stored), requires_grad=False)
         self.lowered: Lowered | None = None
 
@@ -71,7 +72,8 @@ class InferenceLinear(InferenceLayer):
     def forward(self, x: Tensor) -> Tensor:
         if self.lowered:
             return (self.lowered(x) if x.numel() else x.new_empty(*x.shape[:-1], self.out_features)).to(self.out_dtype)
-        y = F.linear(x.to(self.weight.dtype), self.weight, self.bias)
+        weight = self.weight.float() if self.dtype == torch.int8 else self.weight
+        y = F.linear(x.to(weight.dtype), weight, self.bias)
         return (y if self.activation is None else self.activation(y)).to(self.out_dtype)
 
 
@@ -81,7 +83,8 @@ def pack_blocks(model: nn.Module, dtype: torch.dtype, attention: torch.dtype) ->
     def pack(module: nn.Module) -> nn.Module | None:
         if isinstance(module, FeedForward) and isinstance(module.up, nn.Linear):
             _unfold_quick_gelu(module)
-            bounded = module.gated is None and isinstance(module.activation, nn.GELU | nn.SiLU | nn.ReLU)
+            plain = module.gated is None and module.inner_norm is None
+            bounded = plain and isinstance(module.activation, nn.GELU | nn.SiLU | nn.ReLU)
             if bounded and isinstance(module.down, nn.Linear):
                 module.down = InferenceLinear(module.down, dtype, dtype)
                 module.down.floor = _ACTIVATION_FLOOR
@@ -95,7 +98,8 @@ def pack_blocks(model: nn.Module, dtype: torch.dtype, attention: torch.dtype) ->
     projections = {layer for each in known if isinstance(each, Projections) for layer in each.children()}
     for residual in list(model.modules()):
         if isinstance(residual, Residual):
-            narrow = next(residual.norm.parameters()).numel() < _NARROWEST_INT8
+            norm = residual.gate if isinstance(residual.gate, OutputNorm) else residual.norm
+            narrow = next(norm.parameters()).numel() < _NARROWEST_INT8
             if not (dtype == torch.int8 and attention == torch.bfloat16 and narrow):
                 pack(residual.branch)
                 replace_modules(residual.branch, pack)
@@ -118,7 +122,8 @@ def pack_linears(model: nn.Module, dtype: torch.dtype) -> None:
 
 def _unfold_quick_gelu(mlp: FeedForward) -> None:
     """QuickGELU is SiLU between two scalings, which the weights on either side can absorb."""
-    if isinstance(mlp.activation, QuickGELU) and isinstance(mlp.up, nn.Linear) and isinstance(mlp.down, nn.Linear):
+    plain = isinstance(mlp.activation, QuickGELU) and mlp.inner_norm is None
+    if plain and isinstance(mlp.up, nn.Linear) and isinstance(mlp.down, nn.Linear):
         scale, bias = QuickGELU.SCALE, mlp.up.bias
         mlp.up = linear_from(mlp.up.weight * scale, None if bias is None else bias * scale)
         mlp.down = linear_from(mlp.down.weight / scale, mlp.down.bias)
@@ -126,4 +131,7 @@ def _unfold_quick_gelu(mlp: FeedForward) -> None:
 
 
 def is_packed(model: nn.Module) -> bool:
-    return any(isinstance(module, InferenceLayer) for module in model.modules())
+    return any(
+        isinstance(module, InferenceLayer) or (isinstance(module, Foreign) and module.dtype)
+        for module in model.modules()
+    )

@@ -18,8 +18,13 @@ class PackedLMHead(LMHead):
         self.weight, self.bias, self.scale = lm_head.weight, lm_head.bias, lm_head.scale
         self.exact, matrix = dtype == torch.float32, lm_head.matrix(embeddings)
         # What all logits share can be ten times their spread, and would take the digits that they have.
-        self.shared = nn.Buffer(matrix.mean(0), persistent=False)
-        self.rough = InferenceLinear(linear_from(matrix - self.shared, self.bias), dtype, torch.float32)
+        self.shared = nn.Buffer(
+            torch.stack([part.float().sum(0) for part in matrix.split(4096)]).sum(0) / len(matrix), persistent=False
+        )
+        centred = torch.empty_like(matrix, dtype=torch.float32 if dtype == torch.int8 else dtype)
+        for rows, part in zip(centred.split(4096), matrix.split(4096), strict=True):  # with no wide copy of it all
+            rows.copy_(part - self.shared)
+        self.rough = InferenceLinear(linear_from(centred, self.bias), dtype, torch.float32)
 
     def forward(self, hidden: Tensor, embeddings: Tensor) -> Tensor:
         rows = hidden.flatten(0, -2) * self.scale

@@ -11,9 +11,12 @@ from vmt.models.base import Model
 from vmt.nn.stack import Block
 from vmt.passes.linear import linear_from
 from vmt.passes.rewrite import replace_modules
+from vmt.passes.stored import StoredLinear
+
+_PLAIN = (nn.Linear, StoredLinear)
 
 
-class LoRALinear(nn.Linear):
+class LoRALinear(StoredLinear):
     """Keeps the layer's own names for `weight` and `bias`."""
 
     def __init__(self, linear: nn.Linear, rank: int) -> None:
@@ -22,7 +25,7 @@ class LoRALinear(nn.Linear):
         self.weight, self.bias = linear.weight, linear.bias
         down = torch.randn(rank, self.in_features) / self.in_features**0.5
         self.lora_down = nn.Parameter(down.to(self.weight.device))
-        self.lora_up = nn.Parameter(self.weight.new_zeros(self.out_features, rank))
+        self.lora_up = nn.Parameter(self.lora_down.new_zeros(self.out_features, rank))
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) + F.linear(F.linear(x, self.lora_down), self.lora_up)
@@ -40,10 +43,15 @@ def add_adapters(model: Model, rank: int = 4) -> None:
     """
     require(rank > 0, f"an adapter's rank must be positive, not {rank}")
     require(adapter_rank(model) in (0, rank), f"this model has adapters of rank {adapter_rank(model)}, not {rank}")
+
+    def adapted(layer: nn.Module) -> nn.Module | None:
+        return LoRALinear(layer, rank) if isinstance(layer, nn.Linear) and type(layer) in _PLAIN else None
+
     blocks = [block for block in model.modules() if isinstance(block, Block)]
+    require(blocks, f"LoRA adapts Transformer blocks of vmt's core, and this {model.config.family} model has none")
     for block in blocks:
         if any(each.requires_grad for each in block.parameters()):
-            replace_modules(block, lambda layer: LoRALinear(layer, rank) if type(layer) is nn.Linear else None)
+            replace_modules(block, adapted)
     for name, parameter in model.named_parameters():
         parameter.requires_grad &= ".lora_" in name or name.startswith("head")
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from torch import nn
 
+from vmt.nn.foreign import Foreign
+
 
 def twin[M: nn.Module](model: M) -> M:
     """A copy whose modules can be replaced. It shares the tensors, so a pass must not write to them."""
@@ -13,8 +15,11 @@ def twin[M: nn.Module](model: M) -> M:
 
 
 def replace_modules(root: nn.Module, replacement: Callable[[nn.Module], nn.Module | None]) -> None:
-    """Offer each module below `root`, outermost first. None leaves it in place and looks inside."""
-    for name, child in root.named_children():
+    """Offer each module below `root`, outermost first. None leaves it in place and looks inside.
+
+    Another library's network stays whole, as its code may read a layer's weight without calling the layer.
+    """
+    for name, child in () if isinstance(root, Foreign) else root.named_children():
         new = replacement(child)
         if new is None:
             replace_modules(child, replacement)

@@ -18,8 +18,9 @@ def split_layers(model: nn.Module, mesh: DeviceMesh) -> None:
     """Tensor parallelism: each process takes some heads and some hidden units. What does not divide stays whole."""
     for module in list(model.modules()):
         if isinstance(module, Attention) and not list(module.kernel.parameters()):
-            if module.project.heads % mesh.size() == 0 and _split(module, mesh, "out"):
+            if module.project.kv_heads % mesh.size() == 0 and _split(module, mesh, "out"):
                 module.project.heads //= mesh.size()
+                module.project.kv_heads //= mesh.size()
                 module.kernel.register_forward_pre_hook(partial(_own_heads_bias, mesh))
         elif isinstance(module, FeedForward) and module.get_parameter("up.weight").shape[0] % mesh.size() == 0:
             _split(module, mesh, "down")
@@ -29,6 +30,8 @@ def _split(module: nn.Module, mesh: DeviceMesh, last: str) -> bool:
     layers = {name: layer for name, layer in module.named_modules() if isinstance(layer, nn.Linear)}
     if any(type(layer) is not nn.Linear for layer in layers.values()):  # they have adapters
         return False
+    if module.inner_norm is not None or getattr(getattr(module, "project", None), "qk_norm", None):
+        return False  # such a norm needs all the units, or the gradients of all the heads
     parallelize_module(
         module, mesh, {name: RowwiseParallel() if name == last else ColwiseParallel() for name in layers}
     )

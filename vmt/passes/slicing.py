@@ -19,6 +19,9 @@ class Sliced(nn.Module):
         super().__init__()
         self.stack = stack
 
+    def each_block(self, x: Tensor, ctx: Context) -> list[Tensor]:
+        return self.stack.each_block(x, ctx)
+
     def forward(self, x: Tensor, ctx: Context) -> Tensor:
         if ctx.grid is None or not (x.is_cpu and ctx.is_shared):
             return self.stack(x, ctx)

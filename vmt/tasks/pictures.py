@@ -37,6 +37,6 @@ def set_drop_path(model: ImageModel, rate: float) -> None:
 
 def set_input(model: Model, settings: FramingSettings) -> None:
     """Store in the card the size and the framing that the model is trained with."""
-    image = model.processor.image
+    image = model.processor.image.fixed()
     image = image.at(settings.image_size) if settings.image_size else image
-    model.update_card(image=image.squeezed() if settings.whole_pictures else image)
+    model.update_card(image=image.squeezed() if settings.whole_pictures or image.fill else image)

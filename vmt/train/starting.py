@@ -1,6 +1,7 @@
 """The model that a run starts from."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,15 +16,20 @@ from vmt.train.memory import check_room
 from vmt.train.settings import Settings
 
 
-def starting_model(settings: Settings, **changes: Any) -> Model:
-    """Load `--init`, or build the preset `--model` with `changes` and `--set`, from the run's seed."""
+def starting_model(settings: Settings, prepare: Callable[[Any], None] | None = None, /, **changes: Any) -> Model:
+    """Load `--init`, or build the preset `--model` with `changes` and `--set`, from the run's seed.
+
+    `prepare` sees a loaded model before it gets adapters, and may freeze parts that should have none.
+    """
     torch.manual_seed(settings.seed)
     if settings.init:
         model = load(settings.init)
+        if prepare:
+            prepare(model)
         if settings.lora:
             add_adapters(model, settings.lora)
         else:
-            merge_adapters(model)
+            merge_adapters(model.float())
         return model
     config = configure(settings.model, **changes | config_changes(settings))
     check_room(skeleton(config), training=False)

@@ -31,6 +31,11 @@ def print_json(line: object) -> None:
     print(json.dumps(line), flush=True)
 
 
+def shown_lines(text: str) -> str:
+    """Printable, with its line breaks kept."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Each column is as wide as its widest cell."""
     table = [[header.upper() for header in headers], *([printable(cell) for cell in row] for row in rows)]

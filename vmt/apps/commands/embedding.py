@@ -42,7 +42,7 @@ def embed(
 
     Args:
         inputs: Pictures and folders of them; or, for a model of text, texts.
-        out: An .npz file for the arrays `vectors` and, of pictures, `paths`. Without it, --json prints the vectors.
+        out: An .npz file for the arrays `vectors`, `model` and, of pictures, `paths`. Without it, --json prints them.
         input: A file with more inputs, one on each line; - is standard input.
         text: The inputs are texts, for a model that takes both.
         encoding: That of --input, if it has no byte-order mark.
@@ -82,6 +82,7 @@ def embed(
     if out and world.rank() == 0:
         arrays: dict[str, Any] = {} if text else {"paths": np.array(names, str)}
         arrays["vectors"] = np.frombuffer(values, np.float32).reshape(-1, embedder.width)
+        arrays["model"] = np.array(embedder.runner.name)
         place = _write(out, arrays, failed)
         written = {"out": place and str(place), "count": len(names), "width": embedder.width, "failed": len(failed)}
         print_json(written) if flags.json else print_table(list(written), [[place or "", *list(written.values())[1:]]])
@@ -113,7 +114,10 @@ def _is_vectors(path: Path) -> bool:
     import numpy as np
 
     with zipfile.ZipFile(path) as archive, np.load(path) as arrays:
-        if archive.namelist() not in (["vectors.npy"], ["paths.npy", "vectors.npy"]):
+        if [name for name in archive.namelist() if name != "model.npy" or not archive.comment] not in (
+            ["vectors.npy"],
+            ["paths.npy", "vectors.npy"],
+        ):
             return False
         if archive.comment or any(each.compress_type for each in archive.infolist()):
             return archive.comment == _MARK

@@ -88,7 +88,7 @@ def zero_shot(
     save: Path | None = None,
     hints: Hints = NO_HINTS,
 ) -> int:
-    """Label pictures with any words. The default model is SigLIP B/16.
+    """Label pictures with any words. The default model is the multilingual SigLIP 2 B/16.
 
     Args:
         paths: Pictures, and folders of them.
@@ -110,13 +110,13 @@ def zero_shot(
         check_folder(save)
     if len(labels) == 1 and "," in labels[0] and not Path(labels[0]).is_file():
         log.warning(f"{labels[0]!r} counts as one label; spaces, not commas, part several")
-    from vmt.apps.embedder import DEFAULT_MODEL
+    from vmt.apps.embedder import MATCHING_MODEL
     from vmt.apps.zero_shot import ZeroShotClassifier, read_examples
 
     named = len(labels) == 1 and (labels[0] == "imagenet" or labels[0].endswith(".txt") or Path(labels[0]).is_file())
     classifier = ZeroShotClassifier(
         labels[0] if named else labels,
-        flags.model or DEFAULT_MODEL,
+        flags.model or MATCHING_MODEL,
         templates,
         flags.mode,
         flags.device,
@@ -170,22 +170,29 @@ def _deliver(
 
     if answers.csv is not None:
         results = list(results) if json else results
-        status = _as_csv(results, min(answers.top, len(classifier.card.labels)), answers.table, key)
+        status = _as_csv(
+            results, min(answers.top, len(classifier.card.labels)), answers.table, key, classifier.gives_fit
+        )
         if not json:
             return status
 
     def line(result: "Result") -> dict[str, object]:
-        return {"labels": [{"label": each.label, "score": each.score} for each in result.labels]}
+        fit = {} if result.fit is None else {"fit": result.fit}
+        return {"labels": [{"label": each.label, "score": each.score} for each in result.labels], **fit}
 
     def rows(result: "Result") -> list[tuple[str, ...]]:
-        return [(f"{each.score:7.2%}", each.label) for each in result.labels] or [("", UNSURE)]
+        cells = [(f"{each.score:7.2%}", each.label) for each in result.labels] or [("", UNSURE)]
+        if result.fit is None:
+            return list(cells)
+        return [(*row, "" if rank else f"{result.fit:4.0%}") for rank, row in enumerate(cells)]
 
-    return print_results(results, json, line, {"score": 7, "label": 36}, rows, key)
+    columns = {"score": 7, "label": 36} | ({"fit": 4} if classifier.gives_fit else {})
+    return print_results(results, json, line, columns, rows, key)
 
 
-def _as_csv(results: Iterable["Result"], top: int, table: Path | None, key: str) -> int:
+def _as_csv(results: Iterable["Result"], top: int, table: Path | None, key: str, fit: bool) -> int:
     later = (f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "score"))
-    columns, failed = ["label", "score", *later, "error"], []
+    columns, failed = ["label", "score", *later, *["fit"] * fit, "error"], []
 
     def cells(result: "Result") -> list[object]:
         if result.error:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from vmt.apps.commands.common import ModelFlags, print_json, with_lines
+from vmt.apps.commands.common import ModelFlags, print_json, shown_lines, with_lines
 from vmt.base.console import log, printable
 from vmt.base.errors import VmtError, require
 from vmt.base.threads import chunks
@@ -22,6 +22,7 @@ def generate(
     top_p: float | None = None,
     seed: int | None = None,
     stream: bool = False,
+    raw: bool = False,
     encoding: str = "utf-8",
 ) -> int:
     """Write an answer or a continuation for each text. The default model is FLAN-T5-small.
@@ -37,6 +38,7 @@ def generate(
         top_p: Sample among the likeliest tokens that hold this share.
         seed: Sample, repeatably.
         stream: Print each text as it is written.
+        raw: Continue each text as it stands, without the chat template of a model that has one.
         encoding: That of --input, if it has no byte-order mark.
     """
     inputs = with_lines(texts, input, encoding)
@@ -44,7 +46,7 @@ def generate(
     require(not (stream and flags.json), "--stream cannot go with --json")
     from vmt.apps.generator import DEFAULT_MODEL, Generator
 
-    generator = Generator(flags.model or DEFAULT_MODEL, flags.mode, flags.device)
+    generator = Generator(flags.model or DEFAULT_MODEL, flags.mode, flags.device, raw=raw)
     options: dict[str, Any] = {
         "beams": beams,
         "max_tokens": max_tokens,
@@ -68,7 +70,7 @@ def generate(
         if stream:
             for index in prompts:
                 for piece in generator.stream(inputs[index], **options):
-                    print(_shown(piece), end="", flush=True)
+                    print(shown_lines(piece), end="", flush=True)
             print()
             continue
         written = dict(zip(prompts, generator.answer(list(prompts.values()), **options), strict=True))
@@ -77,9 +79,5 @@ def generate(
             if flags.json:
                 print_json({"input": text} | ({"error": errors[index]} if index in errors else {"text": answer}))
             else:  # with several inputs, each answer keeps to its one line
-                print(_shown(answer) if len(inputs) == 1 else printable(answer))
+                print(shown_lines(answer) if len(inputs) == 1 else printable(answer))
     return int(failed)
-
-
-def _shown(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))

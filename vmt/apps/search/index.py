@@ -94,10 +94,10 @@ class Index:
 
     @cached_property
     def embedder(self) -> "Embedder":
-        from vmt.apps.embedder import DEFAULT_MODEL, Embedder
+        from vmt.apps.embedder import MATCHING_MODEL, Embedder
 
         if not self.exists:
-            return Embedder(DEFAULT_MODEL if self._model is None else self._model, self._mode, self._device)
+            return Embedder(MATCHING_MODEL if self._model is None else self._model, self._mode, self._device)
         name, source = self.store.fact("model"), self._model
         if source is None or self._is_recorded_model():  # the very files, though the hub may have newer ones
             files = self.folder / self.store.fact("files")

@@ -4,17 +4,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from vmt.data.augment import Augmentation
 from vmt.data.batches import Batch, Draw
-from vmt.data.captioned import ANSWER, Captioned
+from vmt.data.captioned import Captioned
 from vmt.data.processor import Processor
 from vmt.data.sources.pictures import CaptionedPictures
 from vmt.data.text import Sequences
 
 
 class DescribedPictures(CaptionedPictures):
-    """`ids` start with the picture's token and any question; `targets` are the rest, and the end.
+    """`ids` are each caption's `texts`: a prompt that is `asked` tokens long, and then the answer, which `targets` has.
 
     With `features`, a .npy file with a row for each picture (NaN if it is unreadable), batches have those in
     place of `pixels`.
@@ -28,20 +29,15 @@ class DescribedPictures(CaptionedPictures):
         processor: Processor,
         augmentation: Augmentation | None,
         each: int,
-        end_id: int,
+        texts: Sequences,
+        asked: Tensor,
         features: Path | None = None,
     ) -> None:
-        self.end_id, self.features = end_id, features
+        self.texts, self.asked, self.features = texts, asked, features
         super().__init__(data, processor, None if features else augmentation, each)
 
     def encode(self) -> Sequences:
-        tokenizer, length = self.processor.require_tokenizer(), self.processor.text.length
-        parts = [text.rpartition(ANSWER) for text in self.data.captions]
-        questions = list(tokenizer.encode_all((question for question, _, _ in parts), wrapped=False))
-        answers = tokenizer.encode_all((" " * bool(question) + answer for question, _, answer in parts), wrapped=False)
-        self.asked = torch.tensor(list(map(len, questions)))
-        pairs = zip(questions, answers, strict=True)
-        return Sequences([self.end_id, *question, *answer, self.end_id][:length] for question, answer in pairs)
+        return self.texts
 
     def load(self, draw: Draw) -> tuple[Batch, list[str]]:
         if self.features is None:
@@ -54,5 +50,5 @@ class DescribedPictures(CaptionedPictures):
         captions = self.some_captions(batch["index"], draw)
         ids = self.ids.padded(captions, -1)
         repeat = torch.arange(self.each) >= self.counts[batch["index"], None]
-        unscored = repeat[..., None] | (torch.arange(ids.shape[2] - 1) < self.asked[captions][..., None])
+        unscored = repeat[..., None] | (torch.arange(ids.shape[2] - 1) < self.asked[captions][..., None] - 1)
         return batch | {"ids": ids[..., :-1].clamp(min=0), "targets": ids[..., 1:].masked_fill(unscored, -1)}

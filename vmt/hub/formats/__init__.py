@@ -5,17 +5,18 @@ from pathlib import Path
 from vmt.base.errors import VmtError, require
 from vmt.hub.formats.layout import Layout
 from vmt.hub.formats.open_clip import OpenCLIP
-from vmt.hub.formats.timm import Timm
-from vmt.hub.formats.transformers import bart, bert, clip, detr, gpt2, siglip, swin, t5, vit
+from vmt.hub.formats.timm.layout import Timm
+from vmt.hub.formats.transformers import bart, bert, clip, detr, dino, gpt2, idefics, llama, siglip, swin, t5, vit
 from vmt.hub.formats.transformers.base import TransformersLayout
-from vmt.hub.formats.transformers.files import write_files
+from vmt.hub.formats.transformers.files.writing import write_files
 from vmt.hub.formats.transformers.positions import at_its_input_size, sinusoid_tables
 from vmt.hub.source import Checkpoint
 from vmt.models.base import Model
 
 LAYOUTS: list[Layout] = [
-    *(vit.ViT(), vit.DINOv2(), vit.IJEPA(), swin.Swin(), detr.DETR(), clip.CLIP(), siglip.SigLIP()),
-    *(t5.T5(), bart.BART(), gpt2.GPT2(), bert.BERT(), bert.DistilBERT()),
+    *(vit.ViT(), dino.DINOv2(), dino.DINOv2WithRegisters(), dino.DINOv3(), vit.IJEPA(), swin.Swin(), swin.SwinV2()),
+    *(detr.DETR(), clip.CLIP(), siglip.SigLIP(), siglip.NaFlex(), idefics.Idefics3(), idefics.SmolVLM()),
+    *(t5.T5(), bart.BART(), gpt2.GPT2(), llama.Llama(), llama.Qwen2(), llama.Qwen3(), bert.BERT(), bert.DistilBERT()),
     Timm(),
     OpenCLIP(),  # after timm, whose config in the same folder tells of the image tower only
 ]
@@ -37,7 +38,7 @@ def write_transformers(model: Model, folder: Path) -> None:
     model = at_its_input_size(model)
     tensors, refusals = dict(model.state_dict()) | sinusoid_tables(model), []
     for layout in LAYOUTS:
-        if isinstance(layout, TransformersLayout) and layout.stem and isinstance(model.config, layout.config):
+        if isinstance(layout, TransformersLayout) and layout.stem and type(model.config) is layout.config:
             try:
                 theirs = layout.represent(model.config, model.card, dict(tensors))
             except VmtError as error:

@@ -18,14 +18,17 @@ class Layout:
     """How another library stores one kind of model."""
 
     name: str
-    files: tuple[str, ...]
-    """What to download beside the weights, if a repository has it. By default, the first marks the layout."""
+    marker: str
+    """The file by which it is recognised, unless `recognises` looks closer."""
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
-        return checkpoint.has(self.files[0])
+        return checkpoint.has(self.marker)
 
     def read(self, checkpoint: Checkpoint) -> Model:
-        """If its card has `text` and it has no tokenizer, it gets the checkpoint's tokenizer.json."""
+        """If its card has `text` and it has no tokenizer, it gets the checkpoint's tokenizer.json.
+
+        Refuse what the settings rule out before touching `checkpoint.tensors`, which downloads the weights.
+        """
         raise NotImplementedError
 
 
@@ -40,6 +43,8 @@ def naming(origin: object) -> Iterator[None]:
         yield
     except KeyError as error:
         raise VmtError(f"{origin} lacks the setting or tensor {error}") from None
+    except (TypeError, AttributeError, ZeroDivisionError) as error:
+        raise VmtError(f"{origin} has a setting in a form that vmt does not read ({error})") from error
     except Unsupported as error:
         raise VmtError(f"{origin} sets {error}, which vmt does not implement") from None
 
@@ -95,7 +100,8 @@ class Table:
             if row.ours not in self.shown and (key in theirs or row.ours not in ours):
                 value = row.read(theirs[key], theirs)
                 if ours.setdefault(row.ours, value) != value:
-                    raise Unsupported(f"{key}={theirs[key]!r}")
+                    keys = (key for key, other in self._rows() if other.ours == row.ours and key in theirs)
+                    raise Unsupported(" with ".join(f"{key}={theirs[key]!r}" for key in keys))
         return with_tuples(ours)
 
     def write(self, config: Any) -> Settings:

@@ -1,17 +1,10 @@
-"""Prompts for a model that sees, and BLEU against several references."""
+"""BLEU against several references."""
 
 import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
 from vmt.data.captioned import ANSWER, Captioned
-from vmt.models.flamingo import Flamingo
-
-
-def prompt_ids(model: Flamingo, texts: Sequence[str]) -> list[int]:
-    """The ids of texts with a picture between each two."""
-    first, *rest = model.processor.require_tokenizer().encode([text.strip() for text in texts], wrapped=False)
-    return [*first, *(token for ids in rest for token in (model.config.picture_id, *ids))]
 
 
 def references(data: Captioned) -> dict[tuple[int, str], list[str]]:

@@ -53,7 +53,7 @@ class Survey:
     @cached_property
     def weight_scale(self) -> float:
         """The usual size of a weight in the starting model's linear layers. AdamW's steps do not adapt to it."""
-        layers = (each for each in self._tower.modules() if isinstance(each, nn.Linear))
+        layers = (each for each in self._tower.modules() if isinstance(each, nn.Linear | nn.Conv2d))
         sizes = [float(each.weight.detach().flatten()[::97].square().mean().sqrt()) for each in layers]
         return round(float(np.median(sizes or [1])), 3)
 

@@ -33,6 +33,7 @@ _STACK = [
 
 class BART(TransformersLayout):
     name, stem, ending, prefix, config = "bart", "Bart", "ForConditionalGeneration", "model.", EncoderDecoderConfig
+    tokenizer, endings_read = "Bart", ("Model", "ForConditionalGeneration")
     table = Table(
         VOCABULARY
         | BOTH_STACKS

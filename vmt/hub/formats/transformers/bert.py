@@ -1,13 +1,14 @@
 """BERT, and DistilBERT, which has other names and a ReLU in its pooler."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from vmt.data.text import Tokenizer
-from vmt.hub.formats.layout import Keys, Settings, Table
+from vmt.hub.formats.layout import Keys, Settings, Table, expect
 from vmt.hub.formats.rules import Rule, block_rules, drop, under
 from vmt.hub.formats.transformers.base import TransformersLayout
+from vmt.hub.formats.transformers.files.sentences import SentenceModules, read_sentence_modules
 from vmt.hub.formats.transformers.keys import ACTIVATION, LAYERS, SHOWN_VOCABULARY, VOCABULARY, classes, mlp_width
 from vmt.hub.source import Checkpoint
 from vmt.hub.weights import Tensors
@@ -44,6 +45,7 @@ def _table(keys: Keys, pooler: str) -> Table:
 class BERT(TransformersLayout):
     name, stem, prefix, config = "bert", "Bert", "bert.", EncoderConfig
     endings_read = ("Model", "ForMaskedLM", "ForPreTraining", "ForSequenceClassification")
+    tokenizer = "Bert"
     table = _table(LAYERS | {"hidden_dropout_prob": "dropout"}, pooler="tanh")
     body = (*_BLOCKS, *_EMBEDDINGS, _TYPES, Rule("pooler.dense", "pooler.0"))
     head = (
@@ -71,13 +73,15 @@ class BERT(TransformersLayout):
         return tensors
 
     def inputs(self, checkpoint: Checkpoint, model: Any) -> Settings:
-        if checkpoint.has("vocab.txt") and not checkpoint.has("tokenizer.json"):
-            from tokenizers import BertWordPieceTokenizer
+        fields, sentences = super().inputs(checkpoint, model), checkpoint.json_or_empty("sentence_bert_config.json")
+        expect(checkpoint.json_or_empty("tokenizer_config.json"), truncation_side="right")
+        length = min(sentences.get("max_seq_length") or model.config.length, model.config.length)
+        return {
+            "text": replace(fields["text"], length=length, clean="lower" if sentences.get("do_lower_case") else "none")
+        }
 
-            lower = checkpoint.json_or_empty("tokenizer_config.json").get("do_lower_case", True)
-            pieces = BertWordPieceTokenizer(str(checkpoint.folder / "vocab.txt"), lowercase=lower)
-            model.tokenizer = Tokenizer(pieces.to_str())
-        return super().inputs(checkpoint, model)
+    def further_modules(self, checkpoint: Checkpoint) -> SentenceModules:
+        return read_sentence_modules(checkpoint)
 
     def adapt(self, config: Any, tensors: Tensors) -> tuple[Any, Tensors]:
         """Each of their classes has one head, and only a classifier pools."""

@@ -7,7 +7,7 @@ from vmt.base.errors import require
 from vmt.hub.formats.layout import Field, Keys, Settings, Table
 from vmt.hub.formats.rules import FLAT, ONE_ROW, Change, Rule, block_rules, drop, under
 from vmt.hub.formats.transformers.base import TransformersLayout
-from vmt.hub.formats.transformers.files import read_image_processor
+from vmt.hub.formats.transformers.files.images import read_image_processor
 from vmt.hub.formats.transformers.keys import LAYERS, PATCHES
 from vmt.hub.source import Checkpoint
 from vmt.models.base import Config
@@ -15,7 +15,6 @@ from vmt.models.clip import CLIPConfig
 from vmt.models.text_tower import TextTowerConfig
 from vmt.models.vit import ViTConfig
 
-MEAN, STD = [0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]
 IMAGE_TOWER = {"positions": "learned", "patch_bias": False, "pool": "token", "input_norm": True, "num_classes": 0}
 SCALAR = Change(lambda number: number.reshape(1), lambda row: row[0])
 
@@ -26,10 +25,13 @@ _STACK = [
     Rule("embeddings.position_embedding.weight", "stack.positions.table"),
     drop("embeddings.position_ids", "they count from zero"),
 ]
-TOWERS = [
+VISION = [
     *under("vision_model.", "image.", _STACK),
     Rule("vision_model.embeddings.patch_embedding", "image.patches.project", FLAT),
     Rule("vision_model.post_layernorm", "image.stack.norm"),
+]
+TOWERS = [
+    *VISION,
     *under("text_model.", "text.", _STACK),
     Rule("text_model.embeddings.token_embedding", "text.tokens"),
     Rule("text_model.final_layer_norm", "text.stack.norm"),
@@ -51,9 +53,9 @@ def _tower(key: str, ours: str, kind: type[Config], table: Table) -> Keys:
 _SIZES = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12}
 
 
-def vision_tower(defaults: Settings, fixed: Settings) -> Keys:
+def vision_tower(defaults: Settings, fixed: Settings, patches: Keys = PATCHES) -> Keys:
     implemented = {"num_channels": 3, "vision_use_head": True}
-    table = Table(LAYERS | PATCHES, _SIZES | {"image_size": 224} | defaults, fixed, implemented)
+    table = Table(LAYERS | patches, _SIZES | {"image_size": 224} | defaults, fixed, implemented)
     return _tower("vision_config", "image", ViTConfig, table)
 
 
@@ -92,7 +94,5 @@ class CLIP(TransformersLayout):
     )
 
     def inputs(self, checkpoint: Checkpoint, model: Any) -> Settings:
-        side, text = model.config.image.image_size, model.config.text
-        usual = {"do_center_crop": True, "crop_size": side, "resample": 3, "image_mean": MEAN, "image_std": STD}
-        image = read_image_processor(checkpoint, side, **usual)
+        image, text = read_image_processor(checkpoint, "CLIP"), model.config.text
         return {"image": image, "text": TextInput(text.length, pad_id=text.end_id, clean="repair")}

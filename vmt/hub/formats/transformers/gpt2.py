@@ -14,12 +14,17 @@ _BLOCK = [
 ]
 
 
+def _first(ids: int | list[int] | None) -> int:
+    return (ids[0] if isinstance(ids, list) else ids) or 0
+
+
 class GPT2(TransformersLayout):
     name, stem, ending, prefix, config = "gpt2", "GPT2", "LMHeadModel", "transformer.", DecoderConfig
+    tokenizer, endings_read = "GPT2", ("Model",)
     table = Table(
         {
             **VOCABULARY,
-            "pad_token_id": Field("pad_id", lambda pad, theirs: pad or theirs["eos_token_id"]),
+            "pad_token_id": Field("pad_id", lambda pad, theirs: pad or _first(theirs.get("eos_token_id"))),
             "n_embd": "width",
             "n_layer": "depth",
             "n_head": "heads",

@@ -4,13 +4,14 @@ from typing import Any
 
 from vmt.base.card import sides
 from vmt.base.errors import choose
-from vmt.hub.formats.layout import Field, Keys
+from vmt.hub.formats.layout import Field, Keys, Settings, Unsupported
 from vmt.hub.weights import Tensors
 
 _ACTIVATIONS = {
     **{name: name for name in ("gelu", "quick_gelu", "relu", "silu")},
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh"),
     "swish": "silu",
+    "gelu_python": "gelu",
 }
 
 
@@ -22,6 +23,12 @@ def mlp_width(width_key: str) -> Field:
 def _side_or_both(config: Any) -> int | list[int]:
     height, width = sides(config.image_size)
     return height if height == width else [height, width]
+
+
+def _square(side: int | list[int], theirs: Settings) -> int:
+    if isinstance(side, list) and len(set(side)) > 1:
+        raise Unsupported(f"patch_size={side}")
+    return side[0] if isinstance(side, list) else side
 
 
 def classes(tensors: Tensors) -> int:
@@ -41,7 +48,7 @@ LAYERS: Keys = {
     "hidden_act": ACTIVATION,
     "layer_norm_eps": "norm_eps",
 }
-PATCHES: Keys = {"image_size": Field("image_size", write=_side_or_both), "patch_size": "patch_size"}
+PATCHES: Keys = {"image_size": Field("image_size", write=_side_or_both), "patch_size": Field("patch_size", _square)}
 VOCABULARY: Keys = {"vocab_size": "vocabulary", "tie_word_embeddings": "tied_output", "pad_token_id": "pad_id"}
 SHOWN_VOCABULARY = {
     "vocabulary": lambda tensors: len(tensors["tokens.weight"]),

@@ -1,8 +1,11 @@
-"""Swin."""
+"""Swin and Swin V2."""
+
+from dataclasses import replace
 
 from vmt.base.errors import require
 from vmt.hub.formats.layout import Field, Table
 from vmt.hub.formats.rules import FLAT, WINDOWED, Rule, block_rules, drop, under
+from vmt.hub.formats.timm.swin import v2_rules
 from vmt.hub.formats.transformers.base import TransformersLayout
 from vmt.hub.formats.transformers.bert import MLP, OUT, QKV
 from vmt.hub.formats.transformers.keys import ACTIVATION, PATCHES, classes
@@ -14,6 +17,7 @@ _BLOCK = [
     Rule("attention.self.relative_position_bias_table", f"{WINDOWED}positions.table"),
     drop("attention.self.relative_position_index", "follows from the window's size"),
 ]
+_IN_BLOCK = "encoder.layers.{}.blocks.{}.", "stages.{}.stack.blocks.{}."
 # They merge patches at the end of a stage, and we at the start of the next. No image is large enough for 12 merges.
 _MERGES = [
     Rule(f"encoder.layers.{stage}.downsample.{theirs}", f"stages.{stage + 1}.merge.{ours}")
@@ -45,7 +49,7 @@ class Swin(TransformersLayout):
         shown={"num_classes": classes},
     )
     body = (
-        *under("encoder.layers.{}.blocks.{}.", "stages.{}.stack.blocks.{}.", _BLOCK),
+        *under(*_IN_BLOCK, _BLOCK),
         Rule("embeddings.patch_embeddings.projection", "patches.project", FLAT),
         Rule("embeddings.norm", "stages.0.stack.input_norm"),
         Rule("layernorm", "norm"),
@@ -53,3 +57,14 @@ class Swin(TransformersLayout):
         *_MERGES,
     )
     head = ViT.head
+
+
+class SwinV2(Swin):
+    name, stem, prefix = "swinv2", "", "swinv2."
+    table = replace(
+        Swin.table,
+        keys=Swin.table.keys | {"pretrained_window_sizes": "first_windows"},
+        defaults={"pretrained_window_sizes": None},
+        fixed={"version": 2, "shift_penalty": 200.0},  # they add the mask twice
+    )
+    body = (*under(*_IN_BLOCK, v2_rules(NORMS, "attention.self.", "continuous_position_bias_mlp")), *Swin.body)

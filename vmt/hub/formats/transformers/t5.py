@@ -43,6 +43,7 @@ def _read_scale(scaled: bool | None, theirs: Settings) -> float:
 
 class T5(TransformersLayout):
     name, stem, ending, config = "t5", "T5", "ForConditionalGeneration", EncoderDecoderConfig
+    endings_read = ("T5Model", "ForConditionalGeneration", "WithLMHeadModel")
     table = Table(
         {
             **keys.VOCABULARY,

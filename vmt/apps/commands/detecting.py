@@ -1,13 +1,13 @@
-"""`vmt detect` and `vmt caption`."""
+"""`vmt detect`."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmt.apps.commands.common import ModelFlags, pictures_in, print_results, with_progress
-from vmt.base.errors import UnreadableFile, require
+from vmt.base.errors import UnreadableFile
 from vmt.base.outputs import check_writable, replacing
 
 if TYPE_CHECKING:
@@ -61,33 +61,3 @@ def _drawing(results: Iterator["Detection"], folder: Path) -> Iterator["Detectio
             with replacing(path) as partial:
                 drawing.save(partial, quality=90)
         yield result
-
-
-def caption(
-    paths: list[str],
-    /,
-    flags: ModelFlags,
-    prompt: str = "",
-    video: bool = False,
-    beams: int | None = None,
-    max_tokens: int | None = None,
-) -> int:
-    """Write about each picture, with a model from `vmt train captioning`.
-
-    Args:
-        paths: Pictures, and folders of them.
-        prompt: A start to continue, or a question.
-        video: Take the pictures, in order, as the frames of one video.
-        beams: The width of a beam search; 1 is greedy. By default, the model's own.
-        max_tokens: The most tokens to write for each.
-    """
-    require(flags.model, "give --model: a folder from `vmt train captioning`")
-    pictures = pictures_in(paths)
-    from vmt.apps.captioner import Caption, Captioner
-
-    captioner = Captioner(flags.model or "", flags.mode, flags.device)
-    if video:
-        results: Iterable[Caption] = [Caption(paths[0], captioner.write([list(pictures), prompt], beams, max_tokens))]
-    else:
-        results = with_progress(captioner.stream(pictures, prompt, beams, max_tokens), paths, "writing")
-    return print_results(results, flags.json, lambda it: {"text": it.text}, {"text": 64}, lambda it: [(it.text,)])

@@ -1,0 +1,1 @@
+"""Captions, and answers to questions about pictures."""

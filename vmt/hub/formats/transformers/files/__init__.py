@@ -1,0 +1,1 @@
+"""What transformers keeps beside the architecture, read and written."""
