@@ -1,7 +1,8 @@
 """Any architecture of timm's that the core does not cover, built by that library."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -67,11 +68,14 @@ class TimmNetwork(ImageModel):
             self.embedding_width *= 2
         self.head = self.new_head(0 if own_classes else config.num_classes)
 
-    def _fitted(self, pixels: Tensor) -> Tensor:
+    def _run(self, pixels: Tensor, function: Callable[[Tensor], Any] | None = None) -> Any:
         """Pictures of a size that the network cannot take are scaled to its own."""
-        if tuple(pixels.shape[2:]) == self.size or min(pixels.shape[2:]) >= self.least_side:
-            return pixels
-        return F.interpolate(pixels, self.size, mode="bilinear", antialias=True)
+        if tuple(pixels.shape[2:]) == self.size:
+            return self.body(pixels, function)
+        if min(pixels.shape[2:]) >= self.least_side:
+            with suppress(AssertionError):  # how timm says that its patches or windows do not divide a side
+                return self.body(pixels, function)
+        return self.body(F.interpolate(pixels, self.size, mode="bilinear", antialias=True), function)
 
     def features(self, pixels: Tensor) -> Tensor:
         network = self.body.network
@@ -79,19 +83,19 @@ class TimmNetwork(ImageModel):
         def before_head(x: Tensor) -> Tensor:
             return network.forward_head(network.forward_features(x), pre_logits=True)
 
-        return self.body(self._fitted(pixels), before_head if self._has_own_head else None).float()
+        return self._run(pixels, before_head if self._has_own_head else None).float()
 
     @property
     def _has_own_head(self) -> bool:
         return self.config.own_head and bool(self.config.num_classes)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.body(self._fitted(pixels)).float() if self._has_own_head else super().forward(pixels)
+        return self._run(pixels).float() if self._has_own_head else super().forward(pixels)
 
     def feature_maps(self, pixels: Tensor) -> list[Tensor]:
         network = self.body.network
         require(hasattr(network, "forward_intermediates"), f"timm gives no intermediate features of {self.config.name}")
-        maps = self.body(self._fitted(pixels), partial(network.forward_intermediates, intermediates_only=True))
+        maps = self._run(pixels, partial(network.forward_intermediates, intermediates_only=True))
         return [each.float() for each in maps]
 
     def feature_map(self, pixels: Tensor) -> Tensor:
