@@ -66,9 +66,7 @@ def main(
     for question in QUESTIONS:
         times = [time.time()]
         answer = ask(question, lambda times=times: times.append(time.time()))
-        print(
-            f"  first token {times[1] - times[0]:.2f} s, all {len(times) - 1} {time.time() - times[0]:.2f} s: {answer!r}"
-        )
+        print(f"  first {times[1] - times[0]:.2f} s, all {len(times) - 1} {time.time() - times[0]:.2f} s: {answer!r}")
 
 
 if __name__ == "__main__":

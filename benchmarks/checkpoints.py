@@ -19,6 +19,7 @@ import timm
 import torch
 import torch._dynamo  # before the forks, each of whose optimizers would import it
 import torch.nn.functional as F
+import transformers
 from PIL import Image
 from safetensors.torch import save_file
 from sklearn.datasets import load_sample_image
@@ -86,6 +87,27 @@ def compare_timm(folder: Path, name: str, **arguments: Any) -> dict[str, Any]:
     return found
 
 
+def _make_local(text: dict[str, Any], folder: Path) -> None:
+    """A published folder holds its tokenizer. A text tower of transformers' gets a small config of the same type."""
+    if name := text.get("hf_tokenizer_name"):
+        stand_in = "google-bert/bert-base-uncased" if "bert" in name else "google-t5/t5-small"
+        transformers.AutoTokenizer.from_pretrained(stand_in).save_pretrained(folder)
+    if name := text.get("hf_model_name"):
+        kinds = {
+            "modernbert": "modernbert",
+            "nllb": "m2m_100",
+            "mt5": "mt5",
+            "xlm": "xlm-roberta",
+            "roberta": "roberta",
+        }
+        sizes = {"num_hidden_layers": 1, "vocab_size": 32_128, "pad_token_id": 0}
+        sizes |= {} if "modernbert" in name or "mt5" in name else {"decoder_layers": 1}
+        kind = next(kind for word, kind in kinds.items() if word in name)
+        transformers.AutoConfig.for_model(kind, **sizes).save_pretrained(folder / "text")
+        text["hf_model_name"] = str(folder / "text")
+    text["vocab_size"] = 32_128 if text.get("hf_tokenizer_name") else text.get("vocab_size", 49_408)
+
+
 def compare_open_clip(folder: Path, name: str, prepare: dict[str, Any] | None = None, **vision: Any) -> dict[str, Any]:
     """Its towers are cut down to two blocks where the config allows it."""
     config = open_clip.get_model_config(name)
@@ -93,8 +115,7 @@ def compare_open_clip(folder: Path, name: str, prepare: dict[str, Any] | None = 
         part["layers"] = 2
     if re.match("vit_.*siglip|vit_pe|eva|naflexvit", config.get("vision_cfg", {}).get("timm_model_name", "")):
         config["vision_cfg"].setdefault("timm_model_kwargs", {})["depth"] = 2
-    if "hf_model_name" in config.get("text_cfg", {}):
-        config["text_cfg"]["hf_model_config"] = {"num_hidden_layers": 1}
+    _make_local(config.get("text_cfg", {}), folder)
     config.get("vision_cfg", {}).update(vision)
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config, "preprocess_cfg": prepare or {}}))
     if "audio_cfg" in config or "audio_naflex_cfg" in config or "genlip_cfg" in config:
@@ -104,11 +125,8 @@ def compare_open_clip(folder: Path, name: str, prepare: dict[str, Any] | None = 
     save_file(stored, folder / "open_clip_model.safetensors")
     ours, photos = vmt.load(folder), _photos(folder)
     pixels = torch.stack([transform(Image.open(photo)) for photo in photos])
-    if ours.tokenizer:
-        ids = open_clip.get_tokenizer(name)(TEXTS)
-        assert ours.processor.texts(TEXTS).tolist() == ids.tolist(), "the tokens differ"
-    else:
-        ids = ours.example_inputs(3)["ids"]
+    ids = open_clip.get_tokenizer(f"local-dir:{folder}")(TEXTS)
+    assert ours.processor.texts(TEXTS).tolist() == ids.tolist(), "the tokens differ"
 
     def run_ours(model: Any) -> Tensor:
         return torch.cat((model.encode_image(model.processor.images(photos)), model.encode_text(ids)[1:]), 1)
@@ -135,6 +153,7 @@ def open_clip_families() -> list[str]:
         vision, text = config.get("vision_cfg", {}), config.get("text_cfg", {})
         tower = re.match("[a-z]*", vision.get("timm_model_name", ""))[0]
         key = (re.match("[A-Za-z]+", name)[0], tower, text.get("pool_type"), "multimodal_cfg" in config)
+        key = key[:1] if "audio_cfg" in config else key
         families.setdefault(key, []).append((config["embed_dim"] * text.get("width", 768), name))
     return [min(members)[1] for members in families.values()]
 

@@ -10,7 +10,7 @@ import torch
 
 import vmt
 from vmt.apps.prompts import PLAIN_TEMPLATE, label_embeddings, read_labels, read_templates
-from vmt.apps.zero_shot import THRESHOLDS, nearest_mean_terms, zero_shot_model
+from vmt.apps.zero_shot import nearest_mean_terms, zero_shot_model
 from vmt.data.formats.recognise import read_split
 from vmt.data.labelled import Labelled
 from vmt.tasks.classification.metrics import multi_hot
@@ -28,8 +28,8 @@ def thresholds(embedder: vmt.Embedder, data: Path) -> None:
     fits = zero_shot_model(embedder, named).head(vectors).sigmoid()
     others = (truth + torch.randint(1, 1000, (len(truth), 200))) % 1000
     own, best_other = fits.gather(1, truth), fits.gather(1, others).view(len(truth), -1, 10).amax(2)
-    default = THRESHOLDS[clip.config.scoring]
-    for threshold in sorted({default, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.1, 0.3, 0.5, 0.7}):
+    default = 0.5
+    for threshold in sorted({default, 0.01, 0.1, 0.3, 0.7, 0.9}):
         kept, refused = (own >= threshold).float().mean(), (best_other < threshold).float().mean()
         mark = "  (default)" * (threshold == default)
         print(f"threshold {threshold:g}: keeps {kept:.1%} of right labels, says none on {refused:.1%}{mark}")

@@ -47,6 +47,20 @@ def write_classes(folder, seed=0, **counts):
     return folder
 
 
+def write_video(path, colours, plain=False, format=None, **options):
+    """A frame for each colour, ten a second. Unless it is `plain` or black, it has blotches."""
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", format, options) as video:
+        stream = video.add_stream("libvpx" if path.suffix == ".webm" else "mpeg4", 10, width=48, height=40)
+        for colour in colours:
+            image = Image.new("RGB", (48, 40), colour) if plain or not any(colour) else noise(0, colour)
+            video.mux(stream.encode(av.VideoFrame.from_image(image)))
+        video.mux(stream.encode())
+    return path
+
+
 def scrambled(model, spread=0.05):
     """Moves every weight off its starting value, so that none is a harmless zero or one."""
     with torch.no_grad():

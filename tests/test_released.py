@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import vmt
-from tests.helpers import history
+from tests.helpers import history, write_video
 
 
 @pytest.fixture
@@ -64,6 +64,9 @@ def test_text_generators(name, released):
 def test_the_index(released):
     hits = vmt.Index("photos.index").search("a seven", top=100)
     assert {Path(hit.path).name: hit.score for hit in hits} == pytest.approx(released["index"], abs=5e-3)
+    write_video(Path("film/a.mp4"), [(200, 40, 40)] * 20)
+    assert (index := vmt.Index("photos.index")).update("film").added == 1
+    assert [hit.path for hit in index.search("a seven", 101) if hit.time is None] == [hit.path for hit in hits]
 
 
 def test_every_released_model_is_tested(released):

@@ -3,7 +3,6 @@
 import json
 import pickle
 
-import av
 import numpy as np
 import pytest
 import tokenizers
@@ -12,7 +11,7 @@ import transformers as T
 
 import vmt
 from recipes import captioning
-from tests.helpers import COLOURS, SMOLLM, SMOLVLM, gap, noise, photos, scrambled
+from tests.helpers import COLOURS, SMOLLM, SMOLVLM, gap, noise, photos, scrambled, write_video
 from vmt.data.batches import Draw
 from vmt.data.io.video import spread_frames
 from vmt.data.text import Tokenizer, train_tokenizer
@@ -130,24 +129,12 @@ def test_choices_are_scored_by_their_likelihood(small, cli, tmp_path):
     assert "must differ" in cli("ask", path, *flags, "--choices", "a", "a").err
 
 
-def write_video(path, frames=40, **options):
-    with av.open(str(path), "w", options=options) as video:
-        stream = video.add_stream("libvpx" if path.suffix == ".webm" else "mpeg4", 10, width=48, height=32)
-        for level in range(frames):
-            video.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((32, 48, 3), 6 * level, np.uint8), "rgb24")))
-        video.mux(stream.encode())
-    return path
-
-
-@pytest.mark.parametrize(("name", "options"), [("a.mp4", {}), ("a.avi", {}), ("a.webm", {}), ("a.webm", {"live": "1"})])
-def test_frames_are_spread_over_a_video(name, options, tmp_path):
-    frames = spread_frames(write_video(tmp_path / name, **options), 4)
-    assert [np.mean(each) / 6 for each in frames] == pytest.approx([5, 15, 25, 35], abs=4)
-    assert len(spread_frames(write_video(tmp_path / name, 2, **options), 8)) == 2
-
-
 def test_the_command_takes_videos_and_goes_on_past_bad_files(small, cli, tmp_path):
-    video, photo, playlist = write_video(tmp_path / "a.mp4"), tmp_path / "b.png", tmp_path / "c.mp4"
+    video, photo, playlist = (
+        write_video(tmp_path / "a.mp4", [*COLOURS.values()] * 9),
+        tmp_path / "b.png",
+        tmp_path / "c.mp4",
+    )
     photos()[0].save(photo)
     playlist.write_text("ffconcat version 1.0\nfile a.mp4\n")
     arguments = ["ask", video, playlist, photo, "--model", small[0], "--question", "red?"]

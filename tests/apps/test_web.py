@@ -1,20 +1,19 @@
 import io
-import json
-import shutil
-import subprocess
-import sys
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 
 import vmt
 from tests.awkward import looks_like
-from tests.helpers import write_classes
-
-TRAP = "<img src=x onerror=alert(1)>"
+from tests.browser import serving
+from tests.helpers import COLOURS, write_classes, write_picture
+from vmt.apps.web.guards import Access
+from vmt.apps.web.index_api import index_routes
+from vmt.apps.web.server import Site, make_app
 
 
 @pytest.fixture(scope="module")
@@ -27,44 +26,14 @@ def index(awkward, clip_folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(index):
-    command = [
-        sys.executable,
-        "-m",
-        "vmt",
-        "serve",
-        "--index",
-        index.folder,
-        "--port",
-        "0",
-        "--mode",
-        "exact",
-        "--json",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        try:
-            yield json.loads(server.stdout.readline())["url"]
-        finally:
-            server.terminate()
+    with serving("--index", index.folder) as server:
+        yield server.url
 
 
 @pytest.fixture
 def client(url):
     with httpx.Client(base_url=f"{url}api", trust_env=False, timeout=60) as opened:
         yield opened
-
-
-@pytest.fixture
-def page(url):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        page, faults = playwright.chromium.launch(executable_path=chromium).new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("request", lambda asked: asked.url.startswith((url, "blob:", "data:")) or faults.append(asked.url))
-        page.goto(url)
-        yield page
-        assert not faults
 
 
 def test_it_listens_on_loopback_and_refuses_strangers(url, client):
@@ -132,68 +101,33 @@ def test_sixteen_clients_each_get_their_own_answers(index, client):
         list(pool.map(visit, range(16)))
 
 
-def names(hits):
-    return [hit.path.rpartition("/")[2] for hit in hits]
+def test_originals_need_the_owners_flag_behind_a_name(index, cli, monkeypatch):
+    apps, (hit,) = [], index.search("red", 1, within=index.folder.parent / "colours")
+    monkeypatch.setattr("vmt.apps.web.server.run_server", lambda app, *_: apps.append(app))
+    for flags, status in (([], 200), (["--allow-host", "nas"], 403), (["--allow-host", "nas", "--originals"], 200)):
+        cli("serve", "--index", index.folder, "--port", 0, *flags)
+        assert TestClient(apps[-1], "http://localhost").get(f"/api/photos/{hit.id}/original").status_code == status
 
 
-def test_searching_and_viewing_by_keyboard(page, index):
-    shown = page.locator("#grid .name")
-    expect(shown).to_have_count(60)
-    page.keyboard.type(f"red {TRAP}\n")
-    hits = index.search(f"red {TRAP}", 120)
-    expect(shown).to_have_text(names(hits[:60]))
-    for key in ("ArrowDown", "ArrowRight", "Enter", "ArrowRight"):
-        page.keyboard.press(key)
-    expect(page.locator("#viewer-path")).to_have_text(hits[2].path)
-    expect(page.locator("#viewer > img")).to_have_attribute(
-        "src", f"{page.url.partition('?')[0]}api/photos/{hits[2].id}/view"
+def test_swapped_names_leave_no_wrong_thumbnail(clip_folder, tmp_path):
+    red, blue = (write_picture(tmp_path / f"album/{name}.png", 0, COLOURS[name]) for name in ("red", "blue"))
+    os.utime(red, (1, 1))
+    (index := vmt.Index(tmp_path / "index", clip_folder)).update(red.parent)
+    client = TestClient(
+        make_app(Site("index.html", lambda _: index_routes(index, True)), Access(), 8), "http://localhost"
     )
-    page.keyboard.press("m")
-    expect(page.locator("#example")).to_contain_text(names(hits)[2])
-    expect(page.locator("#grid .score").first).to_have_text("1.000")
-    page.go_back()
-    expect(shown).to_have_text(names(hits[:60]))
-    page.click("#more")
-    expect(shown).to_have_text(names(hits))
-    assert f"{TRAP}.jpg" in names(hits)
-    for image in page.locator("#grid img").all():
-        image.scroll_into_view_if_needed()
-        assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
 
+    def thumbnails():
+        return {
+            hit["path"]: client.get(f"/api/photos/{hit['id']}/thumbnail")
+            for hit in client.get("/api/photos").json()["hits"]
+        }
 
-def test_dropping_a_photo_and_errors(page, index):
-    def drop(content):
-        make = "b => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(b)], 'x')); return t }"
-        page.dispatch_event("body", "drop", {"dataTransfer": page.evaluate_handle(make, list(content))})
-
-    picture = index.folder.parent / "colours/blue/7.png"
-    drop(picture.read_bytes())
-    expect(page.locator("#grid li").first).to_have_attribute("title", str(picture))
-    drop(b"no picture")
-    expect(page.locator("#search-status.error")).to_contain_text("cannot be read")
-    page.route("**/api/**", lambda route: route.abort())
-    page.click("#example button")
-    expect(page.locator("#search-status.error")).to_contain_text("does not answer")
-
-
-def test_the_zero_shot_tab(page, awkward, clip_folder):
-    page.click("#classify-tab")
-    page.fill("#labels", f"red, blue, {TRAP}")
-    page.set_input_files("#file", awkward.folder / "phone.HEIC")
-    (result,) = vmt.ZeroShotClassifier(["red", "blue", TRAP], clip_folder, mode="exact")(awkward.folder / "phone.HEIC")
-    expect(page.locator("#scores .name")).to_have_text([each.label for each in result.labels])
-    expect(page.locator("#attention img")).to_be_visible()
-
-
-def test_dark_mode_and_a_phones_width(page):
-    def background():
-        return page.evaluate("getComputedStyle(document.body).backgroundColor")
-
-    light = background()
-    page.emulate_media(color_scheme="dark")
-    assert background() != light
-    page.click("#theme")
-    assert background() == light
-    page.set_viewport_size({"width": 360, "height": 700})
-    expect(page.locator("#grid li")).to_have_count(60)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    spare = red.rename(tmp_path / "spare")
+    blue.rename(red)
+    spare.rename(blue)
+    thumbnails()
+    assert client.get("/api/photos/1/original").status_code == 404
+    index.update()
+    for path, answer in thumbnails().items():
+        assert looks_like(Image.open(io.BytesIO(answer.content)), Image.open(path))

@@ -51,6 +51,10 @@ class Result:
             row |= {f"label{suffix}": each.label, f"score{suffix}": each.score}
         return [row | ({} if self.fit is None else {"fit": self.fit}) | {"error": self.error}]
 
+    def as_json(self) -> dict[str, object]:
+        fit = {} if self.fit is None else {"fit": self.fit}
+        return {"labels": [{"label": each.label, "score": each.score} for each in self.labels], **fit}
+
     def shown(self, picture: Picture) -> tuple[Image.Image | None, str]:
         return preview(picture), "\n".join(f"{each.score:.0%} {each.label}" for each in self.labels[:3]) or UNSURE
 
@@ -63,8 +67,10 @@ class Classifier:
     applications take the same three arguments.
     """
 
-    def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
-        self.runner = Runner(model, mode, device)
+    def __init__(
+        self, model: PathLike | Model | Runner = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
+    ) -> None:
+        self.runner = Runner.of(model, mode, device)
         require(not self.runner.model.can("detect"), f"{self.runner.name} finds objects; see `vmt detect`")
         self.card: Card = self.runner.model.card
         pictures = "image" in self.runner.model.inputs

@@ -11,9 +11,9 @@ from vmt.base.errors import choose
 COMMANDS = {
     "classify": ("labelling", "classify", "Label pictures or text with a classifier"),
     "zero-shot": ("labelling", "zero_shot", "Label pictures with any words"),
-    "index": ("searching", "index", "Make a folder of photos searchable"),
+    "index": ("searching", "index", "Make a folder of photos and videos searchable"),
     "search": ("searching", "search", "Find photos by text or by a picture"),
-    "serve": ("searching", "serve", "Search in a web page"),
+    "serve": ("serving", "serve", "Serve a model or an index, as a page and an API"),
     "generate": ("writing", "generate", "Translate, summarize or continue text"),
     "detect": ("detecting", "detect", "Find objects in pictures"),
     "caption": ("asking", "caption", "Write about pictures"),

@@ -43,6 +43,9 @@ class Detection:
         nothing = dict.fromkeys(("label", "score", *sides))
         return [{"path": self.path, **each, "error": self.error} for each in found or [nothing]]
 
+    def as_json(self) -> dict[str, object]:
+        return {"objects": [{"label": each.label, "score": each.score, "box": each.box} for each in self.objects]}
+
     def shown(self, picture: Picture) -> tuple[Image.Image, str]:
         return draw(picture, self.objects, 400), f"{len(self.objects)} found"
 
@@ -50,8 +53,10 @@ class Detection:
 class Detector:
     """Finds objects in pictures, and gives each one's label, score and box."""
 
-    def __init__(self, model: PathLike | Model = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto") -> None:
-        self.runner = Runner(model, mode, device)
+    def __init__(
+        self, model: PathLike | Model | Runner = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
+    ) -> None:
+        self.runner = Runner.of(model, mode, device)
         require(self.runner.model.can("detect"), f"{self.runner.name} is not a detector; try {DEFAULT_MODEL}")
         self.labels = self.runner.model.card.labels
 

@@ -38,7 +38,7 @@ class Embedder:
     def __init__(
         self, model: PathLike | Model | Runner = DEFAULT_MODEL, mode: Mode = "balanced", device: str = "auto"
     ) -> None:
-        self.runner = model if isinstance(model, Runner) else Runner(model, mode, device)
+        self.runner = Runner.of(model, mode, device)
         self.width = self.runner.model.embedding_width
         require(self.width, f"{self.runner.name} gives no embeddings")
         self.model, self.mode, self.device = model, mode, device

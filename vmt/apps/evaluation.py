@@ -150,7 +150,7 @@ def evaluate_writing(captioner: Captioner, data: Captioned) -> Evaluation:
 
 
 def _classifier(runner: Runner, request: Request) -> Evaluation:
-    classifier = Classifier(runner.model, runner.mode, str(runner.device))
+    classifier = Classifier(runner)
     require(not request.captions, f"{runner.name} has no text tower, so it cannot be scored on captions")
     if runner.model.inputs == ("text",):
         texts = request.chosen(find_labelled_texts(request.data, request.hints))
@@ -176,14 +176,12 @@ def _two_towers(runner: Runner, request: Request) -> Evaluation:
 
 
 def _detector(runner: Runner, request: Request) -> Evaluation:
-    return evaluate_boxes(
-        Detector(runner.model, runner.mode, str(runner.device)), request.samples(Boxed), request.report
-    )
+    return evaluate_boxes(Detector(runner), request.samples(Boxed), request.report)
 
 
 def _captioner(runner: Runner, request: Request) -> Evaluation:
     require(not request.report, _NO_REPORT)
-    return evaluate_writing(Captioner(runner.model, runner.mode, str(runner.device)), request.samples(Captioned))
+    return evaluate_writing(Captioner(runner), request.samples(Captioned))
 
 
 EVALUATORS: dict[str, Callable[[Runner, Request], Evaluation]] = {

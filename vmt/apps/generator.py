@@ -26,13 +26,13 @@ class Generator:
 
     def __init__(
         self,
-        model: PathLike | Model = DEFAULT_MODEL,
+        model: PathLike | Model | Runner = DEFAULT_MODEL,
         mode: Mode = "balanced",
         device: str = "auto",
         *,
         raw: bool = False,
     ) -> None:
-        self.runner = Runner(model, mode, device)
+        self.runner = Runner.of(model, mode, device)
         require(self.runner.model.can("generate"), f"{self.runner.name} does not write text")
         self.tokenizer = self.model.processor.require_tokenizer()
         self.rules = self.model.card.generation or Generation()

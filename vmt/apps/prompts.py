@@ -69,11 +69,11 @@ def read_templates(templates: Sequence[str]) -> list[str]:
     return found
 
 
-def label_embeddings(embedder: Embedder, names: list[str], templates: list[str]) -> Tensor:
-    """(labels, width): the mean over each label's prompts, at unit length. It is cached on disk."""
+def label_embeddings(embedder: Embedder, names: list[str], templates: list[str], keep: bool = True) -> Tensor:
+    """(labels, width): the mean over each label's prompts, at unit length. With `keep`, it is cached on disk."""
     require(len(names) * len(templates) <= MOST_PROMPTS, f"labels times templates is above {MOST_PROMPTS:,}")
     runner = embedder.runner
-    if is_packed(runner.model):  # its weights cannot be hashed
+    if not keep or is_packed(runner.model):  # packed weights cannot be hashed
         return _encode(embedder, names, templates)
     model = runner.model
     reading = [model.config.to_json(), asdict(model.processor.text), runner.mode, str(runner.precision)]

@@ -46,6 +46,11 @@ class Runner:
         if model.card.merged_share is not None and mode == "balanced":  # it was saved to run that way
             self.mode = "fastest"
 
+    @classmethod
+    def of(cls, model: "PathLike | Model | Runner", mode: Mode, device: str) -> "Runner":
+        """Applications may share one, with its own mode and device."""
+        return model if isinstance(model, Runner) else cls(model, mode, device)
+
     def __getstate__(self) -> dict[str, Any]:
         """Packed weights cannot be copied, so a copy optimizes the plain model again when it is first used."""
         require(not is_packed(self.model), "to be pickled, an application needs the plain model, not an optimized one")

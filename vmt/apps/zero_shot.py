@@ -64,13 +64,8 @@ class ZeroShotClassifier(Classifier):
             examples = read_examples(Path(examples), Hints(encoding=encoding))
         embedder = Embedder(model, mode, device)
         head = zero_shot_model(embedder, named, templates, examples, multi_label)
-        clip = two_tower_model(embedder)
-        if threshold is None and (multi_label or allow_none):
-            threshold = _EVEN_SCORE if multi_label and clip.logit_bias is not None else 0.5
-        require(threshold is None or 0 < threshold < 1, f"the threshold must be between 0 and 1, not {threshold}")
-        head.update_card(threshold=threshold)
-        super().__init__(head, mode, device)
-        self._sources = embedder.runner.folder, clip.source  # for an adapter, they differ
+        super().__init__(with_threshold(embedder, head, allow_none, threshold), mode, device)
+        self._sources = embedder.runner.folder, embedder.runner.model.source  # for an adapter, they differ
 
     def save(self, folder: PathLike) -> None:
         """Write a plain classifier's folder, which needs neither the text tower nor the labels again."""
@@ -85,6 +80,15 @@ def two_tower_model(embedder: Embedder) -> CLIP:
     return cast(CLIP, model)
 
 
+def with_threshold(embedder: Embedder, head: Matcher, allow_none: bool, threshold: float | None = None) -> Matcher:
+    """Give it the threshold or, if it needs one, the measured default."""
+    if threshold is None and (head.card.multi_label or allow_none):
+        threshold = _EVEN_SCORE if head.card.multi_label and two_tower_model(embedder).logit_bias is not None else 0.5
+    require(threshold is None or 0 < threshold < 1, f"the threshold must be between 0 and 1, not {threshold}")
+    head.update_card(threshold=threshold)
+    return head
+
+
 @torch.no_grad()
 def zero_shot_model(
     embedder: Embedder,
@@ -92,13 +96,14 @@ def zero_shot_model(
     templates: list[str] | None = None,
     examples: ByLabel | None = None,
     multi_label: bool = False,
+    keep: bool = True,
 ) -> Matcher:
     """The logits are the model's own, shifted so that their sigmoid tells how well a label fits.
 
     With `multi_label`, a sigmoid model's are not shifted, as it was trained to score each label alone.
     """
     clip = two_tower_model(embedder)
-    weight = label_embeddings(embedder, list(labels.values()), templates or [PLAIN_TEMPLATE])
+    weight = label_embeddings(embedder, list(labels.values()), templates or [PLAIN_TEMPLATE], keep)
     scale = clip.logit_scale.exp().cpu()
     shift = -_EVEN_COSINE * scale if clip.logit_bias is None else clip.logit_bias.cpu()
     if clip.logit_bias is not None and not multi_label:

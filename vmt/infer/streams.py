@@ -33,6 +33,15 @@ _MOST_STREAMS = 8  # beyond this, threads queue for the interpreter
 _thread_setting = threading.Lock()
 
 
+def streams_on(device: torch.device) -> int:
+    """How many batches run at once."""
+    return min(torch.get_num_threads(), _MOST_STREAMS) if device.type == "cpu" else 1
+
+
+def batch_size_on(device: torch.device) -> int:
+    return _CPU_BATCH if device.type == "cpu" else _GPU_BATCH
+
+
 def map_streams[T, R](function: Callable[[T], R], batches: Iterable[T], device: torch.device) -> Iterator[R]:
     """Apply a model to batches. On a CPU each core takes a batch of its own.
 
@@ -41,8 +50,7 @@ def map_streams[T, R](function: Callable[[T], R], batches: Iterable[T], device: 
     """
     function = torch.inference_mode()(function)
     cores, rest = torch.get_num_threads(), iter(batches)
-    streams = min(cores, _MOST_STREAMS) if device.type == "cpu" else 1
-    first = list(islice(rest, streams))
+    first = list(islice(rest, streams_on(device)))
     if len(first) < 2:
         return map(function, chain(first, rest))
 

@@ -43,6 +43,10 @@ class Caption:
         score = {"score": self.scores[self.text]} if self.scores else {}
         return [{"path": self.path, "text": self.text, **score, "error": self.error}]
 
+    def as_json(self) -> dict[str, object]:
+        choices = [{"text": choice, "score": score} for choice, score in self.scores.items()]
+        return {"text": self.text, **({"choices": choices} if choices else {})}
+
     def shown(self, picture: Picture) -> tuple[Image.Image | None, str]:
         return preview(picture), self.text
 
@@ -56,13 +60,13 @@ class Captioner:
 
     def __init__(
         self,
-        model: PathLike | Model = DEFAULT_MODEL,
+        model: PathLike | Model | Runner = DEFAULT_MODEL,
         mode: Mode = "balanced",
         device: str = "auto",
         *,
         image_size: int | None = None,
     ) -> None:
-        self.runner = runner = Runner(model, mode, device)
+        self.runner = runner = Runner.of(model, mode, device)
         require(runner.model.can("caption"), f"{runner.name} does not write about pictures; try {DEFAULT_MODEL}")
         tiles = runner.model.can("answer")
         require(tiles or image_size is None, f"{runner.name} does not read tiles, so it takes no image size")

@@ -39,7 +39,7 @@ def caption(
         results: Iterable[Caption] = [Caption(paths[0], captioner.write([list(pictures), prompt], beams, max_tokens))]
     else:
         results = with_progress(captioner.stream(pictures, prompt, beams, max_tokens), paths, "writing")
-    return print_results(results, flags.json, _line, {"text": 64}, lambda it: [(it.text,)])
+    return print_results(results, flags.json, {"text": 64}, lambda it: [(it.text,)])
 
 
 def ask(
@@ -70,18 +70,13 @@ def ask(
     def rows(result: "Caption") -> list[tuple[str, str]]:
         return [(f"{score:7.2%}", choice) for choice, score in result.scores.items()]
 
-    return print_results(results, flags.json, _line, {"score": 7, "answer": 36}, rows)
+    return print_results(results, flags.json, {"score": 7, "answer": 36}, rows)
 
 
 def _captioner(flags: ModelFlags, image_size: int | None) -> "Captioner":
     from vmt.apps.captioning.captioner import DEFAULT_MODEL, Captioner
 
     return Captioner(flags.model or DEFAULT_MODEL, flags.mode, flags.device, image_size=image_size)
-
-
-def _line(result: "Caption") -> dict[str, object]:
-    choices = [{"text": choice, "score": score} for choice, score in result.scores.items()]
-    return {"text": result.text, **({"choices": choices} if choices else {})}
 
 
 def _streamed(captioner: "Captioner", paths: Iterable[str], question: str, max_tokens: int | None) -> int:

@@ -52,12 +52,11 @@ def _print_row(cells: Iterable[str], widths: Sequence[int]) -> None:
 def print_results(
     results: Iterable[Any],
     json: bool,
-    line: Callable[[Any], dict[str, object]],
     columns: dict[str, int],
     rows: Callable[[Any], Sequence[Sequence[str]]],
     key: str = "path",
 ) -> int:
-    """Print each result's JSON `line`, or its `rows` in columns of these widths. Gives the exit status."""
+    """Print each result as JSON, or its `rows` in columns of these widths. Gives the exit status."""
     failed = False
     widths = [*columns.values(), 0]
     if not json:
@@ -67,7 +66,7 @@ def print_results(
             failed = True
             log.error(result.error)
         if json:
-            print_json({key: result.path} | ({"error": result.error} if result.error else line(result)))
+            print_json({key: result.path} | ({"error": result.error} if result.error else result.as_json()))
         elif not result.error:
             for rank, row in enumerate(rows(result)):
                 _print_row(map(printable, (*row, "" if rank else result.path)), widths)

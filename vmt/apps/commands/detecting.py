@@ -29,15 +29,12 @@ def detect(paths: list[str], /, flags: ModelFlags, threshold: float | None = Non
 
     found = Detector(flags.model or DEFAULT_MODEL, flags.mode, flags.device).stream(pictures, threshold)
 
-    def line(result: "Detection") -> dict[str, object]:
-        return {"objects": [{"label": each.label, "score": each.score, "box": each.box} for each in result.objects]}
-
     def rows(result: "Detection") -> list[tuple[str, str, str]]:
         cells = [(f"{it.score:7.2%}", it.label, " ".join(f"{at:5.0f}" for at in it.box)) for it in result.objects]
         return cells or [("", "nothing", "")]
 
     results = with_progress(_drawing(found, draw) if draw else found, paths, "detecting")
-    return print_results(results, flags.json, line, {"score": 7, "label": 20, "box": 23}, rows)
+    return print_results(results, flags.json, {"score": 7, "label": 20, "box": 23}, rows)
 
 
 def _drawing(results: Iterator["Detection"], folder: Path) -> Iterator["Detection"]:

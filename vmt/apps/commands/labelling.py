@@ -176,10 +176,6 @@ def _deliver(
         if not json:
             return status
 
-    def line(result: "Result") -> dict[str, object]:
-        fit = {} if result.fit is None else {"fit": result.fit}
-        return {"labels": [{"label": each.label, "score": each.score} for each in result.labels], **fit}
-
     def rows(result: "Result") -> list[tuple[str, ...]]:
         cells = [(f"{each.score:7.2%}", each.label) for each in result.labels] or [("", UNSURE)]
         if result.fit is None:
@@ -187,7 +183,7 @@ def _deliver(
         return [(*row, "" if rank else f"{result.fit:4.0%}") for rank, row in enumerate(cells)]
 
     columns = {"score": 7, "label": 36} | ({"fit": 4} if classifier.gives_fit else {})
-    return print_results(results, json, line, columns, rows, key)
+    return print_results(results, json, columns, rows, key)
 
 
 def _as_csv(results: Iterable["Result"], top: int, table: Path | None, key: str, fit: bool) -> int:

@@ -1,4 +1,4 @@
-"""`vmt index`, `vmt search` and `vmt serve`."""
+"""`vmt index` and `vmt search`."""
 
 import re
 from dataclasses import asdict
@@ -15,7 +15,7 @@ _MOST_ON_A_SHEET = 120
 
 
 def index(photos: list[Path], /, flags: ModelFlags, index: Path, prune: bool = False) -> int:
-    """Make an index of photos, or bring one up to date. A new one's default model is SigLIP B/16.
+    """Make an index of photos and videos, or bring one up to date. A new one's default model is SigLIP 2 B/16.
 
     Args:
         photos: Folders of photos. With none, those that the index already has.
@@ -38,6 +38,7 @@ def search(
     top: int = 10,
     plus: tuple[str, ...] = (),
     minus: tuple[str, ...] = (),
+    exclude: tuple[str, ...] = (),
     image_weight: float = 1.0,
     within: Path | None = None,
     captions: Path | None = None,
@@ -57,6 +58,7 @@ def search(
         top: How many.
         plus: More terms. "sunset*2" gives one a weight.
         minus: Terms to avoid. Their weight is 0.5 unless given, as in "people*1".
+        exclude: Leave out the photos that show any of these things.
         image_weight: The weight of --image beside text.
         within: Only photos in this folder.
         captions: Rank this file's lines for --image, rather than photos.
@@ -77,22 +79,25 @@ def search(
             raise VmtError("--captions needs --image")
         return _print_captions(opened.rank_captions(image, _lines(captions, encoding), top), flags.json)
     if duplicates:
-        require(not (words or image or plus or minus), "--duplicates takes no query")
+        require(not (words or image or plus or minus or exclude), "--duplicates takes no query")
         groups = opened.duplicates(DUPLICATE_COSINE if threshold is None else threshold, within)
         rows = [(hit, {"group": number}) for number, group in enumerate(groups, 1) for hit in group]
     else:
         terms = {words: 1.0} | _with_weights(plus, 1.0)
         avoided = _with_weights(minus, MINUS_WEIGHT)
-        hits = opened.search(terms, top, image=image, image_weight=image_weight, minus=avoided, within=within)
+        hits = opened.search(
+            terms, top, image=image, image_weight=image_weight, minus=avoided, exclude=exclude, within=within
+        )
         rows = [(hit, {}) for hit in hits]
     if paths or print0:
-        print("".join(hit.path + ("\0" if print0 else "\n") for hit, _ in rows), end="")
+        print("".join(path + ("\0" if print0 else "\n") for path in dict.fromkeys(hit.path for hit, _ in rows)), end="")
     elif flags.json:
         for hit, more in rows:
-            print_json({"path": hit.path, "score": hit.score, **more})
+            print_json(hit.rows()[0] | more)
     else:
-        cells = [(*more.values(), f"{hit.score:.3f}", hit.path) for hit, more in rows]
-        print_table((*["group"] * duplicates, "score", "path"), cells)
+        timed = any(hit.time is not None for hit, _ in rows)
+        cells = [(*more.values(), f"{hit.score:.3f}", *[hit.clock] * timed, hit.path) for hit, more in rows]
+        print_table((*["group"] * duplicates, "score", *["time"] * timed, "path"), cells)
     if sheet:
         _draw([hit for hit, _ in rows[:_MOST_ON_A_SHEET]], sheet, "near copies" if duplicates else words or str(image))
     return None
@@ -120,25 +125,11 @@ def _draw(hits: list["Hit"], out: Path, title: str) -> None:
     from vmt.base.plots import contact_sheet, short
     from vmt.data.io.images import thumbnail
 
-    panels = [(thumbnail(hit.path), f"{hit.score:.3f}\n{short(Path(hit.path).name, 28)}") for hit in hits]
+    panels = [
+        (
+            hit.shown(hit.path)[0] or thumbnail(hit.path),
+            f"{hit.score:.3f} {hit.clock}\n{short(Path(hit.path).name, 28)}",
+        )
+        for hit in hits
+    ]
     contact_sheet(out, panels, title, columns=5)
-
-
-def serve(
-    flags: ModelFlags, index: Path, host: str = "127.0.0.1", port: int = 8000, allow_host: tuple[str, ...] = ()
-) -> None:
-    """Serve a page that searches an index.
-
-    Args:
-        index: The index's folder.
-        host: The address to listen on. There is no login: whoever reaches it sees the photos.
-        port: 0 picks a free one.
-        allow_host: Names that browsers may use for this machine, beside localhost and its addresses.
-    """
-    from vmt.apps.search.index import Index
-    from vmt.apps.web.server import run_server
-
-    def announce(url: str) -> None:
-        print_json({"url": url}) if flags.json else print(f"Open {url} (Ctrl-C stops it)", flush=True)
-
-    run_server(Index(index, flags.model, flags.mode, flags.device), host, port, allow_host, announce)

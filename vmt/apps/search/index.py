@@ -1,13 +1,14 @@
 """`Index`: a folder that makes photos searchable."""
 
+import json
 import math
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, lru_cache
+from itertools import compress, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ from vmt.data.io.remote import is_url
 
 if TYPE_CHECKING:
     from vmt.apps.embedder import Embedder
+    from vmt.apps.search.exclusion import Exclusion
     from vmt.apps.search.nearest import Nearest
     from vmt.data.io.images import Pictures
     from vmt.infer.optimize import Mode
@@ -43,12 +45,24 @@ class Hit:
     score: float
     """The cosine to the query."""
     id: int
+    time: float | None = None
+    """In a video, the second at which the scene starts."""
+
+    @property
+    def clock(self) -> str:
+        """The time as minutes and seconds."""
+        return "" if self.time is None else f"{int(self.time) // 60}:{int(self.time) % 60:02}"
 
     def rows(self) -> list[dict[str, object]]:
-        return [{"path": self.path, "score": self.score}]
+        return [{"path": self.path, "score": self.score, **({} if self.time is None else {"time": self.time})}]
 
-    def shown(self, picture: str) -> tuple[Any, str]:
-        return preview(picture), f"{self.score:.3f}"
+    def shown(self, picture: Any) -> tuple[Any, str]:
+        if self.time is not None:
+            from vmt.data.io.video import frame_at
+
+            with suppress(VmtError):
+                picture = frame_at(self.path, self.time + 0.5)
+        return preview(picture), f"{self.score:.3f} {self.clock}".strip()
 
 
 @dataclass(frozen=True)
@@ -74,7 +88,11 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens the folder and loads the model for itself."""
-        return {name: value for name, value in vars(self).items() if name not in ("store", "embedder", "_nearest")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("store", "embedder", "_nearest", "_encoded")
+        }
 
     def _is_recorded_model(self) -> bool:
         named = isinstance(self._model, str | os.PathLike)
@@ -155,7 +173,8 @@ class Index:
                 update.add(lambda: self.embedder, prune)
             for update in updates:
                 update.remove(prune)
-            self.store.run("DELETE FROM vectors WHERE id IN (SELECT id FROM vectors EXCEPT SELECT vector FROM photos)")
+            self.store.drop_unused_vectors()
+            self.store.run("CREATE INDEX IF NOT EXISTS photos_by_time ON photos (modified)")
             refresh_codes(self.store)
             if "embedder" in vars(self) and not self.store.fact("behaviour"):
                 self.store.set_fact("behaviour", _behaviour(self.embedder.runner.model))
@@ -201,14 +220,21 @@ class Index:
         image: "Pictures | Vector | None" = None,
         image_weight: float = 1.0,
         minus: Terms = (),
+        exclude: str | Sequence[str] = (),
         within: PathLike | None = None,
+        offset: int = 0,
     ) -> Results[Hit]:
-        """The best photos for text, a picture, or a mix. Terms may come with weights, as a mapping."""
+        """The best photos and scenes for text, a picture, or a mix. Terms may come with weights, as a mapping.
+
+        `minus` only lowers scores, while `exclude` leaves out what shows any of those things. The first `offset` hits
+        are skipped.
+        """
+        require(offset >= 0, f"offset must be zero or more, not {offset}")
         require(top > 0, f"top must be positive, not {top}")
         store = self.store
         terms = [*_weighted(text or (), 1.0), *((term, -by) for term, by in _weighted(minus, MINUS_WEIGHT))]
         require(terms or image is not None, "give text or a picture to search for")
-        vectors = list(self.embedder.texts([term for term, _ in terms]).numpy()) if terms else []
+        vectors = list(self._encoded(tuple(term for term, _ in terms))) if terms else []
         weights = [weight for _, weight in terms]
         if image is not None:
             vectors.append(image.values if isinstance(image, Vector) else self.vector_of(image))
@@ -219,20 +245,37 @@ class Index:
             # A picture's cosines spread far wider than a text's, and would drown it in a plain sum.
             scaled /= (known @ stacked.T).std(0).clip(min=1e-4)
         query = scaled @ stacked
-        return Results(self.nearest(query / max(np.linalg.norm(query), 1e-9), top, within))
+        query /= max(np.linalg.norm(query), 1e-9)
+        return Results(self.nearest(query, top, within, offset=offset, exclusion=self.exclusion(exclude)))
 
-    def nearest(self, query: np.ndarray, top: int = 10, within: PathLike | None = None) -> list[Hit]:
-        """The best photos for a vector of unit length."""
-        span, among = self.span(within), None if within is None else self._vector_ids(within)
-        count = top
-        while True:  # ask for more while some of the vectors turn out to have no photo left
+    @cached_property
+    def _encoded(self) -> Callable[[tuple[str, ...]], np.ndarray]:
+        """Each further page of hits has the same texts."""
+        return lru_cache(64)(lambda texts: self.embedder.texts(texts).numpy())
+
+    def exclusion(self, things: str | Sequence[str]) -> "Exclusion | None":
+        from vmt.apps.search.exclusion import Exclusion
+
+        terms = [term for term, _ in _weighted(things, 1.0)]
+        return Exclusion(self.store, self.embedder, terms, self._encoded) if terms else None
+
+    def nearest(
+        self,
+        query: np.ndarray,
+        top: int = 10,
+        within: PathLike | None = None,
+        *,
+        offset: int = 0,
+        exclusion: "Exclusion | None" = None,
+    ) -> list[Hit]:
+        """The best photos and scenes for a vector of unit length."""
+        span, among = self.span(within), None if within is None else self._vector_ids(within, scenes=True)
+        count = offset + top
+        while True:  # ask for more while some of the vectors are excluded, or turn out to have no photo left
             found = self._nearest(query.astype(np.float32), count, among)
-            hits: list[Hit] = []
-            for vector, score in found:
-                hits += self._photos_of(vector, score, span, top - len(hits))
-                if len(hits) == top:
-                    return hits
-            if len(found) < count:
+            allowed = list(compress(found, exclusion.allowed([each for each, _ in found]))) if exclusion else found
+            hits = self._hits(allowed, span, offset, top)
+            if len(hits) == top or len(found) < count:
                 return hits
             count *= 4
 
@@ -243,7 +286,9 @@ class Index:
         require(0 < threshold <= 1, f"the threshold must be above 0 and at most 1, not {threshold}")
         span = self.span(within)
         ids, vectors = self.store.vectors(self._vector_ids(within).tolist())
-        numbers = group_numbers(vectors, threshold)
+        videos = np.isin(ids, list(self.store.scenes_of(ids.tolist())))  # one alike scene makes no near copy
+        numbers = np.arange(len(ids)) + len(ids)
+        numbers[~videos] = group_numbers(vectors[~videos], threshold)
         copied = self.store.run("SELECT vector FROM photos WHERE vector GROUP BY vector HAVING count(*) > 1")
         rows = defaultdict(list)
         for row in np.flatnonzero((np.bincount(numbers)[numbers] > 1) | np.isin(ids, [each for (each,) in copied])):
@@ -252,7 +297,7 @@ class Index:
         for members in rows.values():
             cosines = vectors[members].astype(np.float32) @ vectors[members[0]].astype(np.float32)
             scored = zip(ids[members].tolist(), cosines.clip(max=1).tolist(), strict=True)
-            groups.append([hit for vector, score in scored for hit in self._photos_of(vector, score, span)])
+            groups.append(self._hits(list(scored), span))
         return sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
 
     def rank_captions(self, image: "Pictures", captions: Sequence[str], top: int = 10) -> list[tuple[str, float]]:
@@ -286,13 +331,24 @@ class Index:
                 return span
         raise VmtError(f"the index has no photos in {within}")
 
-    def _vector_ids(self, within: PathLike | None) -> np.ndarray:
-        rows = self.store.run("SELECT vector FROM photos WHERE path >= ? AND path < ? AND vector", *self.span(within))
-        return np.unique(np.fromiter((vector for (vector,) in rows), int))
+    def _vector_ids(self, within: PathLike | None, scenes: bool = False) -> np.ndarray:
+        wanted = "SELECT vector FROM photos WHERE path >= ?1 AND path < ?2 AND vector"
+        if scenes and self.store.has_scenes:
+            wanted += f" UNION ALL SELECT vector FROM scenes WHERE first IN ({wanted})"
+        return np.unique(np.fromiter((vector for (vector,) in self.store.run(wanted, *self.span(within))), int))
 
-    def _photos_of(self, vector: int, score: float, span: tuple[bytes, bytes], most: int = -1) -> list[Hit]:
-        wanted = "SELECT path, id FROM photos WHERE vector = ? AND +path >= ? AND +path < ? ORDER BY +path LIMIT ?"
-        return [Hit(os.fsdecode(path), score, number) for path, number in self.store.run(wanted, vector, *span, most)]
+    def _hits(
+        self, scored: list[tuple[int, float]], span: tuple[bytes, bytes], offset: int = 0, most: int = -1
+    ) -> list[Hit]:
+        """The files of these vectors, in their order."""
+        scenes = self.store.scenes_of([vector for vector, _ in scored])
+        owners = [scenes.get(vector, (vector, None)) for vector, _ in scored]
+        rows = self.store.run(
+            "SELECT key, photos.path, photos.id FROM json_each(?) CROSS JOIN photos ON vector = value "
+            "WHERE +photos.path >= ? AND +photos.path < ? ORDER BY key, photos.path LIMIT ? OFFSET ?",
+            *(json.dumps([vector for vector, _ in owners]), *span, most, offset),
+        )
+        return [Hit(os.fsdecode(path), scored[rank][1], number, owners[rank][1]) for rank, path, number in rows]
 
 
 def _behaviour(model: "Model") -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """An index's records, in SQLite. They are the whole truth; all else in the folder can be made again."""
 
+import hashlib
 import json
 import os
 import sqlite3
@@ -15,14 +16,15 @@ import numpy as np
 from vmt.base.errors import VmtError, check_format
 from vmt.base.outputs import replacing
 
-FORMAT = 1
+FORMAT = 2
+"""An index has format 1 until its first video, which adds the table of scenes."""
 FILE = "index.sqlite"
 
 # Paths are bytes, as file names need not be valid text. Vectors go by the file's content, so a
 # moved or copied photo needs no encoding. Ids are never used again, so a stale one finds nothing.
-_SCHEMA = f"""
+_SCHEMA = """
 PRAGMA page_size = 16384;
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE vectors (id INTEGER PRIMARY KEY AUTOINCREMENT, digest BLOB NOT NULL UNIQUE, vector BLOB NOT NULL);
 CREATE TABLE photos (
@@ -37,6 +39,20 @@ CREATE TABLE photos (
 CREATE INDEX photos_by_vector ON photos (vector);
 PRAGMA journal_mode = WAL;
 """
+# A video's record has the vector of its first scene, which each of its scenes names as `first`.
+_SCENES = (
+    "CREATE TABLE scenes (vector INTEGER PRIMARY KEY, first INTEGER NOT NULL, time REAL NOT NULL, still REAL NOT NULL)",
+    "CREATE INDEX scenes_by_first ON scenes (first, time)",
+    f"PRAGMA user_version = {FORMAT}",
+)
+AMONG = "IN (SELECT value FROM json_each(?))"
+
+
+class Scene(NamedTuple):
+    time: float
+    still: float
+    """When it starts, and when the frame that was encoded shows."""
+    vector: np.ndarray
 
 
 class File(NamedTuple):
@@ -122,11 +138,49 @@ class Store:
         add = "INSERT INTO vectors (digest, vector) VALUES (?, ?) RETURNING id"
         return self.vector_id(digest) or self.value(add, digest, vector.astype("<f2").tobytes())
 
+    @property
+    def has_scenes(self) -> bool:
+        return self.value("PRAGMA user_version") > 1
+
+    def add_scenes(self, digest: bytes, scenes: list[Scene]) -> int:
+        """All of them or none. Gives the id of the first one's vector, which goes by the file's own digest."""
+        self.run("BEGIN IMMEDIATE")
+        with _naming(self.path), self._local.connection.db:
+            for statement in () if self.has_scenes else _SCENES:
+                self.run(statement)
+            first = self.add_vector(digest, scenes[0].vector)
+            for number, scene in enumerate(scenes):
+                own = hashlib.sha256(digest + b"%d" % number).digest()[:16]
+                vector = self.add_vector(own, scene.vector) if number else first
+                self.run("REPLACE INTO scenes VALUES (?, ?, ?, ?)", vector, first, scene.time, scene.still)
+        return first
+
+    def scenes_of(self, ids: list[int]) -> dict[int, tuple[int, float]]:
+        """For those vectors that are scenes: the vector of their video's record, and their time."""
+        wanted = f"SELECT vector, first, time FROM scenes WHERE vector {AMONG}"
+        return {row[0]: row[1:] for row in self.run(wanted, json.dumps(ids))} if self.has_scenes else {}
+
+    def scene_at(self, first: int, time: float) -> tuple[int, float] | None:
+        """The vector and the still's time of the video's scene that starts nearest to `time`. None for a photo."""
+        wanted = "SELECT vector, still FROM scenes WHERE first = ? ORDER BY abs(time - ?) LIMIT 1"
+        return next(iter(self.run(wanted, first, time).fetchall()), None) if self.has_scenes else None
+
     def forget_vectors(self, ids: list[int]) -> None:
-        """Their photos then look changed, so that the next update encodes them."""
-        among = "IN (SELECT value FROM json_each(?))"
-        self.run(f"UPDATE photos SET vector = NULL, size = -1 WHERE vector {among}", json.dumps(ids))
-        self.run(f"DELETE FROM vectors WHERE id {among}", json.dumps(ids))
+        """Their photos or videos then look changed, so that the next update encodes them."""
+        listed = json.dumps([*ids, *(first for first, _ in self.scenes_of(ids).values())])
+        self.run(f"UPDATE photos SET vector = NULL, size = -1 WHERE vector {AMONG}", listed)
+        self.run(f"DELETE FROM vectors WHERE id {AMONG}", listed)
+
+    def drop_unused_vectors(self) -> None:
+        unused = "SELECT id FROM vectors EXCEPT SELECT vector FROM photos"
+        if self.has_scenes:
+            gone = "NOT EXISTS (SELECT 1 FROM photos WHERE photos.vector = first)"
+            self.run(
+                f"DELETE FROM vectors WHERE id IN (SELECT first FROM scenes WHERE {gone})"
+            )  # it marks them as whole
+            self.run(f"DELETE FROM scenes WHERE {gone}")
+            unused += " EXCEPT SELECT vector FROM scenes"
+        self.run(f"DELETE FROM vectors WHERE id IN ({unused})")
 
     def vector_count(self) -> int:
         return self.value("SELECT count(*) FROM vectors")
@@ -141,7 +195,7 @@ class Store:
 
     def vectors(self, ids: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
         """Those of `ids` that still exist."""
-        wanted = "SELECT id, vector FROM vectors WHERE id IN (SELECT value FROM json_each(?))"
+        wanted = f"SELECT id, vector FROM vectors WHERE id {AMONG}"
         rows = self.run(wanted, json.dumps(list(ids))).fetchall()
         return _arrays(rows) if rows else (np.empty(0, int), np.empty((0, self.fact("width")), np.float16))
 

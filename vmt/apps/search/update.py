@@ -12,7 +12,7 @@ from vmt.apps.search.store import File, Store, below
 from vmt.base.console import log, track
 from vmt.base.errors import UnreadableFile, require
 from vmt.base.threads import ordered_map
-from vmt.data.io.walk import walk
+from vmt.data.io.walk import VIDEO_SUFFIXES, walk
 
 if TYPE_CHECKING:
     from vmt.apps.embedder import Embedder
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Changes:
-    """Counts of photos. An edited one counts as added."""
+    """Counts of photos and videos. An edited one counts as added."""
 
     added: int = 0
     moved: int = 0
@@ -48,29 +48,49 @@ class Update:
             f"{self.root} is empty, but the index has {known:,} photos from it, and keeps them in case a drive "
             "is unplugged; --prune removes them",
         )
+        self._add_photos([file for file in changed if not _is_video(file)], embedder)
+        for file, digest in self._unknown([file for file in changed if _is_video(file)], "videos"):
+            from vmt.apps.search.scenes import scenes_of
+
+            try:
+                self._place_new(file, self.store.add_scenes(digest, scenes_of(os.fsdecode(file.path), embedder())))
+            except UnreadableFile as error:
+                self._place_new(file, error)
+
+    def _unknown(self, files: list[File], unit: str) -> Iterator[tuple[File, bytes]]:
+        """Those whose content has no vector yet, with its digest. The others are recorded."""
+        for file, digest in track(ordered_map(_digest, files, 4), "indexing", unit, len(files)) if files else ():
+            if isinstance(digest, OSError):  # it may pass, so it is not recorded
+                self._fail(file.path, digest.strerror)
+            elif vector := self.store.vector_id(digest):
+                self._place_known(file, vector)
+            else:
+                yield file, digest
+
+    def _add_photos(self, files: list[File], embedder: Callable[[], "Embedder"]) -> None:
         waiting: deque[tuple[File, bytes]] = deque()
 
         def to_encode() -> Iterator[str]:
-            for file, digest in track(ordered_map(_digest, changed, 4), "indexing", "photos", len(changed)):
-                if isinstance(digest, OSError):  # it may pass, so it is not recorded
-                    self._fail(file.path, digest.strerror)
-                elif vector := self.store.vector_id(digest):
-                    self._place_known(file, vector)
-                else:
-                    waiting.append((file, digest))
-                    yield os.fsdecode(file.path)
+            for file, digest in self._unknown(files, "photos"):
+                waiting.append((file, digest))
+                yield os.fsdecode(file.path)
 
         paths = to_encode()
         if (first := next(paths, None)) is None:
             return
         for _, row in embedder().stream(chain([first], paths)):
             file, digest = waiting.popleft()
-            if isinstance(row, UnreadableFile):
-                self.store.put(file, None, row.cause)
-                self._fail(file.path, row.cause)
-            else:
-                self.store.put(file, self.store.add_vector(digest, row.numpy()))
-                self.changes.added += 1
+            self._place_new(
+                file, row if isinstance(row, UnreadableFile) else self.store.add_vector(digest, row.numpy())
+            )
+
+    def _place_new(self, file: File, vector: int | UnreadableFile) -> None:
+        if isinstance(vector, UnreadableFile):
+            self.store.put(file, None, vector.cause)
+            self._fail(file.path, vector.cause)
+        else:
+            self.store.put(file, vector)
+            self.changes.added += 1
 
     def remove(self, prune: bool) -> None:
         """Forget the photos that are gone, but not those that are only out of reach."""
@@ -90,7 +110,7 @@ class Update:
             log.warning(f"{error.filename}: {error.strerror}")
 
         drive = os.stat(self.root).st_dev
-        for path in map(os.fsencode, walk(self.root, note_unlisted)):
+        for path in map(os.fsencode, walk(self.root, note_unlisted, videos=True)):
             known = self.unseen.pop(path, None)
             try:
                 found = os.stat(path)
@@ -129,6 +149,10 @@ class Update:
     def _fail(self, path: bytes | str, cause: str | None) -> None:
         self.changes.failed += 1
         log.warning(f"{os.fsdecode(path)}: {cause}")
+
+
+def _is_video(file: File) -> bool:
+    return os.fsdecode(file.path).lower().endswith(VIDEO_SUFFIXES)
 
 
 def _digest(file: File) -> tuple[File, bytes | OSError]:

@@ -1,1 +1,1 @@
-"""The search page and its JSON API."""
+"""The server of an index or of a model, with its pages and its JSON API."""

@@ -1,91 +1,123 @@
-"""Listening, and what guards every request."""
+"""The application around the routes of an index or a model, and listening."""
 
 import ipaddress
+import signal
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
-from vmt.apps.search.index import Index
-from vmt.apps.web.api import routes
-from vmt.base.console import log, printable
-from vmt.base.errors import VmtError, require
+from vmt.apps.web.admission import Admission
+from vmt.apps.web.guards import Access, Guard, error
+from vmt.apps.web.metrics import Counted, Metrics
+from vmt.apps.web.parameters import in_plain_words
+from vmt.base.errors import UnreadableFile, VmtError, require
 
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'",
-    "Cross-Origin-Resource-Policy": "same-origin",  # or any site could show these photos by their ids
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
-}
+_STATIC = Path(__file__).with_name("static")
 
 
-def make_app(index: Index, names: Sequence[str] = (), any_address: bool = False) -> FastAPI:
-    """Answers to localhost and `names`; with `any_address`, also to any IP address."""
+@dataclass(frozen=True)
+class Site:
+    page: str
+    """The file in `static` that is its home page."""
+    routes: Callable[[Metrics], APIRouter]
+
+
+def make_app(site: Site, access: Access, queue: int) -> FastAPI:
+    require(queue > 0, f"--queue must be positive, not {queue}")
     app = FastAPI(title="vmt", docs_url=None, redoc_url=None)  # those two pages load scripts from elsewhere
-    allowed = {"localhost", *(name.lower() for name in names)}
+    app.state.admission = Admission(queue)
+    metrics = Metrics(app.state.admission)
+    app.add_middleware(Guard, access=access)
+    app.add_middleware(Counted, metrics=metrics)
+    _explain_errors(app)
 
-    def refusal(request: Request) -> Response | None:
-        # A site can point a name of its own at this machine; it cannot do that with an address.
-        try:
-            name = urlsplit("//" + request.headers.get("host", "")).hostname or ""
-            known = name in allowed or ipaddress.ip_address(name).is_loopback or any_address
-        except ValueError:
-            known = False
-        if not known:
-            return _error(400, "unknown Host; start the server with --allow-host to use this name")
-        if request.url.path != "/" and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
-            return _error(403, "other sites may not use this API")
-        return None
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """It answers once the model is ready, however long the queue is."""
+        return {"status": "ok"}
 
-    @app.middleware("http")
-    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = refusal(request) or await answer(request)
-        response.headers.update(_HEADERS)
-        return response
+    @app.get("/metrics", response_class=Response)
+    async def prometheus() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.exception_handler(VmtError)
-    def wrong_call(request: Request, error: VmtError) -> Response:
-        return _error(400, str(error))
+    @app.post("/api/login", include_in_schema=False)
+    async def login(response: Response) -> None:
+        """A page's pictures cannot send the token in a header."""
+        response.set_cookie(*access.cookie, httponly=True, samesite="strict")
 
-    @app.exception_handler(HTTPException)
-    def refused(request: Request, error: HTTPException) -> Response:
-        return _error(error.status_code, error.detail)
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(_STATIC / site.page, headers={"Cache-Control": "no-cache"})
 
-    @app.exception_handler(RequestValidationError)
-    def wrong_parameter(request: Request, error: RequestValidationError) -> Response:
-        return _error(422, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
-
-    app.include_router(routes(index))
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    app.include_router(site.routes(metrics))
+    app.mount("/static", StaticFiles(directory=_STATIC))
     return app
 
 
-def _error(status: int, message: str) -> Response:
-    return JSONResponse({"error": printable(message)}, status)
+def _explain_errors(app: FastAPI) -> None:
+    @app.exception_handler(VmtError)
+    async def wrong_call(request: Request, fault: VmtError) -> Response:
+        return error(
+            400, f"the picture cannot be read: {fault.cause}" if isinstance(fault, UnreadableFile) else str(fault)
+        )
+
+    @app.exception_handler(HTTPException)
+    async def refused(request: Request, fault: HTTPException) -> Response:
+        return error(fault.status_code, fault.detail, dict(fault.headers or {}))
+
+    @app.exception_handler(RequestValidationError)
+    async def wrong_parameter(request: Request, fault: RequestValidationError) -> Response:
+        return error(422, "; ".join(dict.fromkeys(map(in_plain_words, fault.errors()))))
+
+    @app.exception_handler(ClientDisconnect)
+    async def left(request: Request, fault: ClientDisconnect) -> Response:
+        return error(499, "the client has left")
 
 
-def run_server(index: Index, host: str, port: int, names: Sequence[str], announce: Callable[[str], None]) -> None:
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def listen(host: str, port: int) -> socket.socket:
     require(0 <= port < 65536, f"--port must be from 0 to 65535, not {port}")
-    _ = index.store
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise VmtError(f"cannot listen on {host}, port {port}: {error.strerror}; choose another --port") from None
-    with listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
-        address, port = listener.getsockname()[:2]
-        public = not ipaddress.ip_address(address).is_loopback
-        if public:
-            log.warning(f"there is no login: anyone who can reach {address} can see these photos")
-        app = make_app(index, [host, *names], public)
-        if index.embedder.runner.model.card.text:
-            index.search("a photo")  # the first visitor should not wait for the model
+    except OSError as fault:
+        raise VmtError(f"cannot listen on {host}, port {port}: {fault.strerror}; choose another --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener
+
+
+def run_server(app: FastAPI, listener: socket.socket, announce: Callable[[str], None]) -> None:
+    """On SIGTERM it takes no new request, answers those that it has, and returns."""
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
+    address, port = listener.getsockname()[:2]
+    with _stopping_quietly(server):
         announce(f"http://{f'[{address}]' if ':' in address else address}:{port}/")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        server.run([listener])
+
+
+@contextmanager
+def _stopping_quietly(server: uvicorn.Server) -> Iterator[None]:
+    """Once it has drained, uvicorn raises the signal again for the handler that it found."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

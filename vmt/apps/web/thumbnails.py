@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from vmt.data.io.images import read_image, scaled_to
+from vmt.data.io.images import scaled_to
 
 THUMBNAIL_SIDE, VIEW_SIDE = 480, 4096
 
@@ -19,23 +19,23 @@ def as_jpeg(picture: Image.Image, side: int) -> bytes:
     return buffer.getvalue()
 
 
-def render(path: str, side: int) -> bytes:
-    return as_jpeg(read_image(path, at_least=side * 2 // 3), side)
+class Thumbnails:
+    """A cache in the index's folder, by vector id, which changes with a photo's content."""
 
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "thumbnails.sqlite"
 
-def cached_thumbnail(folder: Path, vector: int, path: str) -> bytes:
-    """The cache is in the index's folder, by vector id, which changes with a photo's content."""
-    for (cached,) in _run(folder, "SELECT jpeg FROM thumbnails WHERE vector = ?", vector):
-        return cached
-    jpeg = render(path, THUMBNAIL_SIDE)
-    _run(folder, "REPLACE INTO thumbnails VALUES (?, ?)", vector, jpeg)
-    return jpeg
+    def get(self, vector: int) -> bytes | None:
+        return next((jpeg for (jpeg,) in self._run("SELECT jpeg FROM stills WHERE vector = ?", vector)), None)
 
+    def put(self, vector: int, jpeg: bytes) -> None:
+        self._run("REPLACE INTO stills VALUES (?, ?)", vector, jpeg)
 
-def _run(folder: Path, statement: str, *values: object) -> list[tuple[bytes]]:
-    # It is only a cache: on a full or read-only disk the page works without it.
-    with suppress(sqlite3.Error), closing(sqlite3.connect(folder / "thumbnails.sqlite", isolation_level=None)) as db:
-        db.execute("PRAGMA synchronous = OFF")
-        db.execute("CREATE TABLE IF NOT EXISTS thumbnails (vector INTEGER PRIMARY KEY, jpeg BLOB NOT NULL)")
-        return db.execute(statement, values).fetchall()
-    return []
+    def _run(self, statement: str, *values: object) -> list[tuple[bytes]]:
+        # It is only a cache: on a full or read-only disk the page works without it.
+        with suppress(sqlite3.Error), closing(sqlite3.connect(self.path, isolation_level=None)) as db:
+            db.execute("PRAGMA synchronous = OFF")
+            db.execute("DROP TABLE IF EXISTS thumbnails")  # that of 0.3.0 may hold one photo under another's id
+            db.execute("CREATE TABLE IF NOT EXISTS stills (vector INTEGER PRIMARY KEY, jpeg BLOB NOT NULL)")
+            return db.execute(statement, values).fetchall()
+        return []

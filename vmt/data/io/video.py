@@ -1,7 +1,11 @@
-"""Frames from a video file."""
+"""Frames from a video file. Times are in seconds from its start."""
 
+import io
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from itertools import takewhile
 from typing import Any
 
 from PIL import Image
@@ -9,64 +13,110 @@ from PIL import Image
 from vmt.base.errors import UnreadableFile
 from vmt.base.files import PathLike
 from vmt.data.io.images import as_file
+from vmt.data.io.walk import VIDEO_SUFFIXES
 
-SUFFIXES = (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".3gp", ".ogv")
-_CONTAINERS = (
-    "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,ogg,flv"  # no playlists, which would open other files and URLs
-)
-_LONGEST_SIDE = 1024
+_CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,ogg,flv"  # no playlists, which open other files and URLs
+_LONGEST_SIDE, _CLIP_SIDE = 1280, 854
 
 
 def is_video(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and os.fsdecode(source).lower().endswith(SUFFIXES)
+    return isinstance(source, str | os.PathLike) and os.fsdecode(source).lower().endswith(VIDEO_SUFFIXES)
 
 
-def spread_frames(path: PathLike, count: int) -> list[Image.Image]:
-    """Up to `count` upright frames, evenly spaced over the video's length."""
+class _Video:
+    def __init__(self, container: Any) -> None:
+        if not container.streams.video:
+            raise ValueError("the file has no video track")
+        self.container, self.stream = container, container.streams.video[0]
+        self.stream.codec_context.thread_type = "AUTO"
+        self._first = self.stream.start_time or 0
+
+    @property
+    def length(self) -> float:
+        """0 for a recording that does not state it."""
+        return float((self.stream.duration or 0) * self.stream.time_base or (self.container.duration or 0) / 1e6)
+
+    def frames(self) -> Iterator[tuple[float, Any]]:
+        for number, frame in enumerate(self.container.decode(self.stream)):
+            stated = frame.pts is not None
+            yield max(float((frame.pts - self._first) * self.stream.time_base), 0) if stated else number / 25, frame
+
+    def frames_from(self, time: float) -> Iterator[tuple[float, Any]]:
+        """From the frame that shows at this time. Some formats seek to the key frame after it, so it may go back."""
+        for back in (0, 2, 12, time + 1):
+            self.container.seek(self._first + int(max(time - back, 0) / self.stream.time_base), stream=self.stream)
+            frames = self.frames()
+            if (shown := next(frames, None)) and (shown[0] <= time + 1e-3 or back > time):
+                break
+        for coming in frames:
+            if shown and coming[0] > time + 1e-3:
+                yield shown
+            shown = coming
+        yield from [shown] if shown else ()
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[_Video]:
     import av
 
     try:
-        with as_file(path) as file, av.open(file, "r", options={"format_whitelist": _CONTAINERS}) as video:
-            if not video.streams.video:
-                raise ValueError("the file has no video track")
-            stream = video.streams.video[0]
-            stream.codec_context.thread_type = "AUTO"
-            sought = list(_sought(video, stream, count)) if video.duration else []
-            if video.duration and not sought:
-                video.seek(0)
-            frames = [_upright(frame) for frame in sought or _thinned(video.decode(stream), count)]
+        with (
+            as_file(path) as file,
+            av.open(file, "r", options={"format_whitelist": _CONTAINERS}) as container,
+        ):
+            yield _Video(container)
     except (av.FFmpegError, OSError, ValueError) as error:
         damaged = "not a video in a known format, or a damaged one" if isinstance(error, av.FFmpegError) else None
         raise UnreadableFile(os.fsdecode(path), damaged or getattr(error, "strerror", None) or str(error)) from None
-    if not frames:
-        raise UnreadableFile(os.fsdecode(path), "the video has no frames")
-    return frames
 
 
-def _sought(video: Any, stream: Any, count: int) -> Iterator[Any]:
-    """The frame at the middle of each equal part, reached from the key frame before it."""
-    length, last = stream.duration or video.duration / 1e6 / stream.time_base, None
-    for part in range(count):
-        wanted = (stream.start_time or 0) + int(length * (part + 0.5) / count)
-        video.seek(wanted, stream=stream)
-        frame = next((each for each in video.decode(stream) if (each.pts or 0) + (each.duration or 1) > wanted), None)
-        if frame is not None and frame.pts != last:
-            last = frame.pts
-            yield frame
+def upright(frame: Any, longest: int = _LONGEST_SIDE) -> Image.Image:
+    shrink = min(longest / max(frame.width, frame.height), 1)
+    width, height = (max(round(side * shrink), 1) for side in (frame.width, frame.height))
+    return frame.to_image(width=width, height=height, interpolation="AREA").rotate(frame.rotation, expand=True)
 
 
-def _thinned(frames: Iterator[Any], count: int) -> list[Any]:
-    """For a recording that does not state its length. It holds at most four times `count` frames."""
-    kept, stride = [], 1
-    for number, frame in enumerate(frames):
-        if number % stride == 0:
-            kept.append(frame)
-        if len(kept) == 4 * count:
-            kept, stride = kept[::2], 2 * stride
-    return kept if len(kept) <= count else [kept[int((part + 0.5) * len(kept) / count)] for part in range(count)]
+def spread_frames(path: PathLike, count: int) -> list[Image.Image]:
+    """Up to `count` frames, one from the middle of each equal part of the video."""
+    with _opened(path) as video:
+        length = video.length or max((time for time, _ in video.frames()), default=0)
+        found = (next(video.frames_from(length * (part + 0.5) / count), None) for part in range(count))
+        if not (frames := dict(filter(None, found))):
+            raise ValueError("the video has no frames")
+        return list(map(upright, frames.values()))
 
 
-def _upright(frame: Any) -> Image.Image:
-    image = frame.to_image()
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.LANCZOS)
-    return image.rotate(frame.rotation, expand=True)
+def frame_at(path: PathLike, time: float) -> Image.Image:
+    with _opened(path) as video:
+        for _, frame in video.frames_from(time):
+            return upright(frame)
+        raise ValueError("the video has no frames")
+
+
+def sampled_frames(path: PathLike, seconds: float) -> Iterator[tuple[float, Any]]:
+    """PyAV's frames, at least `seconds` apart, with their times."""
+    with _opened(path) as video:
+        due = 0.0
+        for time, frame in video.frames():
+            if time >= due - 1e-3:
+                due = time + seconds
+                yield time, frame
+
+
+def clip_of(path: PathLike, start: float, seconds: float) -> bytes:
+    """A part as a small MP4 file that any browser plays, with no sound and no metadata."""
+    import av
+
+    with _opened(path) as video, av.open(made := io.BytesIO(), "w", format="mp4") as clip:
+        stream: Any = clip.add_stream("libx264", 30, {"preset": "ultrafast", "crf": "26"}, pix_fmt="yuv420p")
+        last = -1
+        for time, frame in takewhile(lambda it: it[0] < start + seconds, video.frames_from(start)):
+            if (tick := max(round(30 * (time - start)), 0)) > last:
+                image = upright(frame, _CLIP_SIDE)
+                if last < 0:
+                    stream.width, stream.height = (max(side // 2 * 2, 2) for side in image.size)
+                (frame := av.VideoFrame.from_image(image)).pts = last = tick
+                frame.time_base = Fraction(1, 30)
+                clip.mux(stream.encode(frame))
+        clip.mux(stream.encode())
+    return made.getvalue()

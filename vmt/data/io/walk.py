@@ -19,6 +19,10 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".tif", ".tiff", ".gif", ".bmp", ".ppm", ".pgm", ".pbm", ".jp2"),
 )
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi"),
+    *(".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".3gp", ".ogv"),
+)
 _UNREAD_SUFFIXES = (
     *(".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2", ".pef", ".srw"),
     *(".jxl", ".dcm", ".dicom", ".nii", ".nii.gz", ".svs", ".exr", ".psd", ".tga"),
@@ -73,11 +77,11 @@ def _warn(error: OSError) -> None:
     log.warning(f"{error.filename}: {error.strerror}")
 
 
-def walk(folder: PathLike, on_error: Callable[[OSError], None] = _warn) -> Iterator[str]:
+def walk(folder: PathLike, on_error: Callable[[OSError], None] = _warn, videos: bool = False) -> Iterator[str]:
     """The pictures at any depth, in order of name. Those in formats that vmt does not read are counted in a warning."""
     unread = []
     for path in files_below(folder, on_error):
-        if is_picture_name(path):
+        if is_picture_name(path) or (videos and path.lower().endswith(VIDEO_SUFFIXES)):
             yield path
         elif path.lower().endswith(_UNREAD_SUFFIXES):
             unread.append(os.path.basename(path))

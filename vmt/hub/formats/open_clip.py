@@ -7,7 +7,7 @@ from typing import Any
 from vmt.base.card import ImageInput, TextInput, sides
 from vmt.base.errors import VmtError, choose, require
 from vmt.hub.formats.layout import Field, Keys, Layout, Settings, Table, Unsupported, expect
-from vmt.hub.formats.open_clip_tokenizer import read_clip_tokenizer
+from vmt.hub.formats.open_clip_tokenizer import other_repository, read_clip_tokenizer
 from vmt.hub.formats.rules import FLAT, ROWS, TRANSPOSED, Rule, block_rules, convert, under
 from vmt.hub.formats.timm.layout import native_reader
 from vmt.hub.formats.transformers.clip import IMAGE_TOWER
@@ -172,7 +172,7 @@ def _native_text(text: Settings, quick_gelu: bool, end_id: int) -> TextTowerConf
 
 def _encoder_settings(name: str, origin: object) -> Settings:
     try:
-        settings = Checkpoint(name).json("config.json")
+        settings = other_repository(name).json("config.json")
     except VmtError as error:
         raise VmtError(f"{origin} takes its text tower's settings from {name}, but: {error}") from None
     require(find_spec("transformers"), f"for the text tower of {origin}, open_clip needs `pip install transformers`")

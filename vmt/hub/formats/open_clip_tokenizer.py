@@ -20,6 +20,12 @@ _MERGES, _END_ID = 48_894, 49_407
 _START, _END = "<|startoftext|>", "<|endoftext|>"
 
 
+def other_repository(name: str) -> Checkpoint:
+    """open_clip's configs name some by what they were called before repositories had owners."""
+    owner = {"bert": "google-bert/", "roberta": "FacebookAI/", "xlm": "FacebookAI/"}.get(name.partition("-")[0], "")
+    return Checkpoint(name if "/" in name else owner + name)
+
+
 def read_clip_tokenizer(checkpoint: Checkpoint, text: Settings) -> tuple[Tokenizer | None, int, int, Any]:
     """The tokenizer, the ids of padding and of a text's end, and how text is cleaned."""
     expect({key: value or None for key, value in text.items()}, tokenizer_type=None, tokenizer_mode=None)
@@ -29,7 +35,7 @@ def read_clip_tokenizer(checkpoint: Checkpoint, text: Settings) -> tuple[Tokeniz
         own = read_tokenizer(checkpoint.folder) if checkpoint.has(TOKENIZER) and clean != "mend" else None
         return own or Tokenizer(_clips_own()), 0, min(text.get("vocab_size", _END_ID + 1) - 1, _END_ID), clean
     try:
-        home = checkpoint if checkpoint.has(TOKENIZER) else Checkpoint(name)
+        home = checkpoint if checkpoint.has(TOKENIZER) else other_repository(name)
         home.path(TOKENIZER)
     except VmtError as error:
         log.warning(f"{checkpoint} can embed pictures but not text, as its tokenizer is missing: {error}")

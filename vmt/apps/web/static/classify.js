@@ -1,46 +1,45 @@
-import { $, caller, fromTemplate, preview, say } from "./common.js";
+import { call, latestOnly } from "./api.js";
+import { $, listIn, preview, say } from "./common.js";
+import { showScores } from "./scores.js";
+import { go, onChange, place, state } from "./state.js";
+import { keep, recall } from "./uploads.js";
 
-const status = $("#classify-status"), scores = $("#scores"), call = caller(status, scores);
-const EXPLAINED = {
-  softmax: "The labels share 100 % between them.",
-  sigmoid: "Each label is scored on its own, so even the right one may score low: compare them.",
-};
-let subject = null;
+const LONGEST_LABELS = 48_000; // in the address
+const status = $("#classify-status"), scores = $("#scores"), attempt = latestOnly(status, scores);
+let shownKey = null, shownPhoto = null;
 
-export function classifyPhoto(photo) {
-  subject = photo;
-  preview($("#subject img"), photo);
-  $("#subject span").textContent = photo.name;
-  classify();
+function ask(changes) {
+  const labels = $("#labels").value.trim();
+  if (encodeURIComponent(labels.toWellFormed()).length > LONGEST_LABELS) return say(status, "That is too much text. Please shorten it.", true);
+  shownKey = null;
+  go({ labels, ...changes }, { place: place() });
 }
 
-async function classify() {
-  const text = $("#labels").value.trim();
-  const labels = new Set(text.split(text.includes("\n") ? "\n" : ",").map((label) => label.trim()).filter(Boolean));
-  $("#attention").hidden = true;
-  if (!subject || !labels.size) {
-    scores.replaceChildren();
-    $(subject ? "#labels" : "#subject").focus();
-    return say(status, subject ? "Now type some labels." : "Choose a photo first.");
-  }
-  say(status, "Classifying…");
-  const parameters = [...labels].map((label) => ["label", label]).concat(subject.file ? [] : [["like", subject.id]]);
-  const answer = await call("zero-shot", parameters, { method: "POST", body: subject.file });
-  if (!answer) return;
-  scores.replaceChildren(...answer.labels.map(({ label, score }) => row(label, score, answer)));
-  Object.assign($("#subject img"), { src: answer.picture, hidden: false });
-  $("#attention img").src = answer.attention;
-  $("#attention").hidden = false;
-  say(status, EXPLAINED[answer.scoring]);
+export const classifyFile = async (file) => ask({ of: null, at: null, subject: await keep(file) });
+
+function render() {
+  const { labels = "", of, at, subject } = state, photoKey = JSON.stringify([of, at, subject]), key = photoKey + labels;
+  if (!state.tab || key === shownKey) return;
+  $("#labels").value = labels;
+  attempt(async (signal) => {
+    const file = subject && (await recall(subject)), label = listIn(labels);
+    if (photoKey !== shownPhoto || !label.length) { // scores must never stand beside another photo
+      scores.replaceChildren();
+      $("#attention").hidden = $("#subject img").hidden = true;
+      if (file || of) preview($("#subject img"), { file, id: of, time: at });
+      shownPhoto = photoKey;
+    }
+    if (!(file || of)) return say(status, "Choose a photo. Any words can be labels: the model needs no training for them.");
+    if (!label.length) return $("#labels").focus(), say(status, "Now type some labels.");
+    say(status, "Classifying…");
+    const answer = await call("zero-shot", { label, like: of, time: at }, { method: "POST", body: file, signal });
+    Object.assign($("#subject img"), { src: answer.picture, hidden: false });
+    $("#attention").hidden = !(showScores(scores, status, answer) && answer.attention);
+    if (answer.attention) $("#attention img").src = answer.attention;
+    shownKey = key;
+  });
 }
 
-function row(label, score, answer) {
-  const item = fromTemplate("#score"), percent = 100 * score;
-  $(".name", item).textContent = item.title = label;
-  $("progress", item).value = score / (answer.scoring === "sigmoid" ? answer.labels[0].score || 1 : 1);
-  $(".score", item).textContent = percent < 0.005 ? "<0.01 %" : `${percent.toFixed(percent < 1 ? 2 : 1)} %`;
-  return item;
-}
-
-$("#classify-form").onsubmit = (event) => { event.preventDefault(); classify(); };
-$("#labels").onkeydown = (event) => { if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) classify(); };
+$("#classify-form").onsubmit = (event) => { event.preventDefault(); ask(); };
+$("#labels").onkeydown = (event) => { if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) ask(); };
+export const start = () => onChange(render);

@@ -2,41 +2,53 @@
 
 export const $ = (selector, root = document) => root.querySelector(selector);
 export const fromTemplate = (id) => $(id).content.firstElementChild.cloneNode(true);
-export const thumbnail = (id) => `api/photos/${id}/thumbnail`;
+export const number = (count) => count.toLocaleString("en");
+export const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
 
-/** A photo that a query is about: an indexed one ({id, name}) or a dropped file ({file, name}). */
+/** The address of an indexed photo or scene ({id, time}) as a `thumbnail`, `view`, `clip` or `original`. */
+export const media = ({ id, time }, form) => `api/photos/${encodeURIComponent(id)}/${form}${time ? `?time=${+time}` : ""}`;
+
+/** Shows an indexed photo ({id, time}) or a dropped one ({file}). */
 export function preview(image, photo) {
   if (image.src.startsWith("blob:")) URL.revokeObjectURL(image.src);
   image.hidden = false;
   image.onerror = () => (image.hidden = true); // the server reads formats that browsers do not
-  image.src = photo.file ? URL.createObjectURL(photo.file) : thumbnail(photo.id);
+  image.src = photo.file ? URL.createObjectURL(photo.file) : media(photo, "thumbnail");
 }
 
 export function say(status, text, isError = false) {
-  status.textContent = text;
+  status.textContent = text.replace(/^[a-z]/, (letter) => letter.toUpperCase());
   status.classList.toggle("error", isError);
 }
 
-/** Makes a function that calls the API. It gives null if the call fails, or if a later one replaces it. */
-export function caller(status, busy) {
-  let pending;
-  return async (path, parameters, options = {}) => {
-    pending?.abort();
-    const { signal } = (pending = new AbortController());
-    busy.ariaBusy = "true";
-    try {
-      const response = await fetch(`api/${path}?${new URLSearchParams(parameters)}`, { ...options, signal });
-      const answer = await response.json().catch(() => ({}));
-      if (signal.aborted) return null;
-      if (response.ok) return answer;
-      say(status, answer.error ?? `The server answered ${response.status}.`, true);
-    } catch {
-      if (signal.aborted) return null;
-      say(status, "The server does not answer. Is vmt serve still running?", true);
-    } finally {
-      if (!signal.aborted) busy.ariaBusy = "false";
-    }
-    busy.replaceChildren();
-    return null;
-  };
+/** Lines if there are several, and otherwise what commas or semicolons part. */
+export function listIn(text) {
+  const parts = text.trim().split(text.trim().includes("\n") ? "\n" : /[,;，；、]/);
+  return [...new Set(parts.map((part) => part.trim()).filter(Boolean))];
 }
+
+/** Calls `take` with each file that is chosen, dropped or pasted. */
+export function onFile(take) {
+  const given = (file) => file && take(file);
+  $("#file").onchange = ({ target }) => { given(target.files[0]); target.value = ""; };
+  addEventListener("paste", (event) => given(event.clipboardData.files[0]));
+  addEventListener("dragover", (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    $("#drop").hidden = false;
+  });
+  addEventListener("dragleave", (event) => { if (!event.relatedTarget) $("#drop").hidden = true; });
+  addEventListener("drop", (event) => {
+    if (!event.dataTransfer.files.length) return;
+    event.preventDefault();
+    $("#drop").hidden = true;
+    given(event.dataTransfer.files[0]);
+  });
+}
+
+const root = document.documentElement.dataset;
+if (localStorage.theme) root.theme = localStorage.theme;
+$("#theme").onclick = () => {
+  const dark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.theme = root.theme = dark ? "light" : "dark";
+};

@@ -1,44 +1,24 @@
-import { classifyPhoto } from "./classify.js";
-import { $ } from "./common.js";
-import { searchLike, viewedPhoto } from "./search.js";
+import { call } from "./api.js";
+import * as classify from "./classify.js";
+import { $, number, onFile } from "./common.js";
+import * as folders from "./folders.js";
+import * as search from "./search.js";
+import { go, onChange, state } from "./state.js";
+import * as viewer from "./viewer.js";
 
-function showTab(shown) {
-  for (const name of ["search", "classify"]) {
-    $(`#${name}`).hidden = name !== shown;
-    $(`#${name}-tab`).ariaSelected = String(name === shown);
+onChange(() => {
+  for (const [name, shown] of [["search", !state.tab], ["classify", Boolean(state.tab)]]) {
+    $(`#${name}`).hidden = !shown;
+    $(`#${name}-tab`).ariaSelected = String(shown);
   }
-}
-
-function take(file) {
-  if (file) ($("#search").hidden ? classifyPhoto : searchLike)({ file, name: file.name });
-}
-
-$("#search-tab").onclick = () => showTab("search");
-$("#classify-tab").onclick = () => showTab("classify");
-$("#viewer-classify").onclick = () => { $("#viewer").close(); showTab("classify"); classifyPhoto(viewedPhoto()); };
-
+  document.title = state.q && !state.tab ? `${state.q} – vmt` : "vmt photo search";
+});
+$("#search-tab").onclick = () => go({ tab: null }, { place: search.here() });
+$("#classify-tab").onclick = () => go({ tab: "classify" }, { place: search.here() });
 $("#choose").onclick = $("#subject").onclick = () => $("#file").click();
-$("#file").onchange = ({ target }) => { take(target.files[0]); target.value = ""; };
-addEventListener("paste", (event) => take(event.clipboardData.files[0]));
-addEventListener("dragover", (event) => {
-  if (!event.dataTransfer.types.includes("Files")) return;
-  event.preventDefault();
-  $("#drop").hidden = false;
-});
-addEventListener("dragleave", (event) => { if (!event.relatedTarget) $("#drop").hidden = true; });
-addEventListener("drop", (event) => {
-  if (!event.dataTransfer.files.length) return;
-  event.preventDefault();
-  $("#drop").hidden = true;
-  take(event.dataTransfer.files[0]);
-});
+onFile((file) => (state.tab ? classify.classifyFile : search.searchByFile)(file));
 
-const root = document.documentElement.dataset;
-if (localStorage.theme) root.theme = localStorage.theme;
-$("#theme").onclick = () => {
-  const dark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  localStorage.theme = root.theme = dark ? "light" : "dark";
-};
-
-const { count, model } = await (await fetch("api/info")).json();
-$("#about").textContent = `${count.toLocaleString("en")} photo${count === 1 ? "" : "s"} · ${model}`;
+for (const part of [search, folders, classify]) part.start();
+const info = await call("info").catch(() => ({}));
+viewer.start(info);
+if (info.model) $("#about").textContent = `${number(info.count)} file${info.count === 1 ? "" : "s"} · ${info.model}`;

@@ -1,122 +1,115 @@
-import { $, caller, fromTemplate, preview, say, thumbnail } from "./common.js";
+import { call, latestOnly } from "./api.js";
+import { $, listIn, number, preview, say } from "./common.js";
+import * as grid from "./grid.js";
+import { go, onChange, place, remember, state } from "./state.js";
+import { keep, recall } from "./uploads.js";
 
-const PAGE = 60, MOST = 1000;
-const grid = $("#grid"), status = $("#search-status"), viewer = $("#viewer");
-const call = caller(status, grid);
-let hits = [], example = null, within = "", viewed = 0;
+const KEYS = ["q", "exclude", "minus", "within", "folder", "like", "time", "upload"], REMEMBERED = 10;
+const NO_PHOTO = { like: null, time: null, upload: null };
+const status = $("#search-status"), attempt = latestOnly(status, $("#grid"));
+const recent = new Map();
+let shownKey = null;
 
-export const viewedPhoto = () => hits[viewed];
+/** Resolves once the grid has the hits of the present state, or has failed to get them. */
+export let ready;
 
-export function searchLike(photo) {
-  example = photo;
-  $("#query").value = "";
-  viewer.close();
-  search();
+const searchKey = () => JSON.stringify(KEYS.map((key) => state[key]));
+export const searchLike = ({ id, time }) =>
+  go({ ...NO_PHOTO, q: null, view: null, like: id, time }, { place: { focus: 0 } });
+export const searchByFile = async (file) => go({ ...NO_PHOTO, q: null, view: null, upload: await keep(file) });
+
+async function fetchHits(signal) {
+  const { q, exclude, minus, within, folder, like, time, upload } = state;
+  const body = upload ? { method: "POST", body: await recall(upload) } : {};
+  const ranked = Boolean(q || minus || like || upload);
+  const parameters = { q, minus, within, folder, like, time, exclude: listIn(exclude ?? "").join(), top: grid.PAGE };
+  const page = (offset, more) => call(ranked ? "search" : "photos", { ...parameters, offset }, { ...body, ...more });
+  return Object.assign(new grid.Hits(page, await page(0, { signal })), { ranked, excluding: Boolean(exclude) });
 }
 
-async function search({ top = PAGE, remember = true } = {}) {
-  const query = { q: $("#query").value.trim(), minus: $("#minus").value.trim(), like: example?.id, within };
-  const given = Object.entries(query).filter(([, value]) => value);
-  const address = `?${new URLSearchParams(given)}`.replace(/\?$/, "");
-  if (remember && address !== location.search) history.pushState(null, "", address || "./");
-  showChips();
-
-  const asking = query.q || query.minus || example;
-  const upload = example?.file ? { method: "POST", body: example.file } : {};
-  say(status, "Searching…");
-  $("#more").hidden = true;
-  const answer = await call(asking ? "search" : "photos", [...given, ["top", top]], upload);
-  if (!answer) return;
-  hits = answer.hits;
-  grid.replaceChildren(...hits.map(card));
-  if (top === PAGE) scrollTo(0, 0);
-  $("#more").hidden = hits.length < top || top >= MOST;
-  if (!hits.length) say(status, "There are no photos here yet. Add some with vmt index.");
-  else if (!asking) say(status, "Newest photos. Describe one, or drop a photo anywhere to find its like.");
-  else say(status, hits.length === 1 ? "The only photo" : `The ${hits.length} best matches`);
+function describe({ total, ranked, excluding, hits }) {
+  if (!total) return say(status, excluding ? "No photo is left without that." : "There are no photos here yet. Add some with vmt index.");
+  const count = `${excluding && !hits[total - 1] ? "Up to " : ""}${number(total)}`;
+  say(status, ranked ? `${count} hit${total === 1 ? "" : "s"}, best first` : `${count} in all, newest first. Describe a photo, or drop one anywhere.`);
 }
 
-function showChips() {
-  $("#example").hidden = !example;
-  $("#folder").hidden = !within;
-  $("#folder span").textContent = `in ${within.split(/[\\/]/).pop()}`;
-  if (!example) return;
-  $("#example span").textContent = `like ${example.name ?? "this photo"}`;
-  preview($("#example img"), example);
+function showInputs() {
+  $("#query").value = state.q ?? "";
+  $("#exclude").value = state.exclude ?? "";
+  $("#example").hidden = !(state.like || state.upload);
+  $("#example span").textContent = "like this photo";
+  if (state.like) preview($("#example img"), { id: state.like, time: state.time });
+  if (state.upload) recall(state.upload).then((file) => preview($("#example img"), { file }), () => {});
 }
 
-function card(hit, index) {
-  const item = fromTemplate("#card"), image = $("img", item);
-  image.src = thumbnail(hit.id);
-  image.alt = hit.name;
-  item.title = hit.path;
-  $(".name", item).textContent = hit.name;
-  $(".score", item).textContent = hit.score?.toFixed(3) ?? "";
-  $(".photo", item).onclick = () => view(index);
-  $(".like", item).onclick = () => searchLike(hit);
-  return item;
+function render(how) {
+  if (state.tab) return;
+  const key = searchKey(), { depth, focus } = place(), same = key === shownKey;
+  if (!same || how === "return") showInputs();
+  ready = attempt(async (signal) => {
+    if (!same) {
+      say(status, "Searching…");
+      const hits = (how === "return" && recent.get(key)) || (await fetchHits(signal));
+      if (signal.aborted) return;
+      recent.set(key, hits);
+      if (recent.size > REMEMBERED) recent.delete(recent.keys().next().value);
+      shownKey = key;
+      grid.show(hits);
+    }
+    describe(grid.shown());
+    if (!same || how !== "replace") grid.scrollToDepth(depth);
+    if (!state.view && focus !== undefined) grid.focusHit(focus, { preventScroll: true });
+  });
 }
 
-function view(index) {
-  if (!hits[index]) return;
-  viewed = index;
-  const { id, name, path } = hits[index], image = $("img", viewer), full = new Image();
-  Object.assign(image, { src: thumbnail(id), alt: name }); // at once, until the large one has come
-  full.onload = () => hits[viewed]?.id === id && (image.src = full.src);
-  full.onerror = () => hits[viewed]?.id === id && ($("#viewer-path").textContent = `${path} cannot be read now`);
-  full.src = `api/photos/${id}/view`;
-  $("#viewer-path").textContent = path;
-  $("#previous").disabled = index === 0;
-  $("#next").disabled = index === hits.length - 1;
-  if (!viewer.open) viewer.showModal();
-}
-
-const focusPhoto = (index) => grid.children[index]?.firstElementChild.focus();
+/** The present place, for an entry of the history that shows the same grid. */
+export const here = () => (state.tab ? { depth: place().depth } : { depth: grid.depth() });
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || $("#search").hidden) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || state.tab || $("dialog[open]")) return;
+  const at = grid.rankOf(event.target), { columns } = grid.layout();
+  const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
   if (event.target.matches("input")) {
     if (event.key !== "ArrowDown") return;
-    focusPhoto(0);
-    return event.preventDefault();
-  }
-  const at = viewer.open ? viewed : [...grid.children].indexOf(event.target.closest("li"));
-  const columns = viewer.open ? 1 : getComputedStyle(grid).gridTemplateColumns.split(" ").length;
-  const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
-  if (event.key === "/" && !viewer.open) $("#query").select();
-  else if (at < 0) return;
-  else if (event.key.toLowerCase() === "m") searchLike(hits[at]);
-  else if (step && viewer.open) view(at + step);
+    grid.focusHit(0);
+  } else if (event.key === "/") $("#query").select();
+  else if (step && at < 0) grid.focusHit(Math.max(Math.ceil((grid.depth() ?? 0) / columns), 0) * columns);
   else if (step && at + step < 0) $("#query").focus();
-  else if (step) focusPhoto(at + step);
+  else if (step) grid.focusHit(at + step);
+  else if (event.key.toLowerCase() === "m" && grid.shown()?.hits[at]) searchLike(grid.shown().hits[at]);
   else return;
   event.preventDefault();
 }
 
-function fromAddress() {
-  const given = new URLSearchParams(location.search);
-  $("#query").value = given.get("q") ?? "";
-  $("#minus").value = given.get("minus") ?? "";
-  example = /^\d+$/.test(given.get("like")) ? { id: given.get("like") } : null;
-  within = given.get("within") ?? "";
-  viewer.close();
-  search({ remember: false });
-}
-
-$("#search-form").onsubmit = (event) => { event.preventDefault(); search(); };
-$("#more").onclick = () => search({ top: Math.min(hits.length + PAGE, MOST) });
-$("#example button").onclick = () => { example = null; search(); };
-$("#folder button").onclick = () => { within = ""; search(); };
-$("#previous").onclick = () => view(viewed - 1);
-$("#next").onclick = () => view(viewed + 1);
-$("#viewer-like").onclick = () => searchLike(hits[viewed]);
-$("#viewer-folder").onclick = () => {
-  within = hits[viewed].path.slice(0, -hits[viewed].name.length - 1);
-  viewer.close();
-  search();
+$("#search-form").onsubmit = (event) => {
+  event.preventDefault();
+  const q = $("#query").value.trim();
+  shownKey = null; // asking again fetches again
+  go({ ...(q && NO_PHOTO), q, exclude: $("#exclude").value.trim() }, { place: { depth: null, focus: undefined } });
 };
-$("#viewer-close").onclick = () => viewer.close();
-viewer.onclose = () => document.activeElement.matches("input, textarea") || focusPhoto(viewed);
+$("#example button").onclick = () => { go(NO_PHOTO); $("#query").focus(); };
+$("#grid").onclick = ({ target }) => {
+  const rank = grid.rankOf(target), hit = grid.shown().hits[rank];
+  if (!hit || !target.closest("button")) return;
+  remember({ ...here(), focus: rank });
+  if (target.closest(".like")) searchLike(hit);
+  else go({ view: rank }, { place: { ...here(), opened: true } });
+};
+$("#grid").addEventListener("loaded", () => shownKey === searchKey() && describe(grid.shown()));
+$("#grid").addEventListener("failed", ({ detail }) => say(status, detail, true));
+
+let resting;
+addEventListener("scroll", () => {
+  clearTimeout(resting); // browsers limit how often the history may be written
+  resting = setTimeout(() => !state.tab && shownKey === searchKey() && remember(here()), 150);
+});
+for (const name of ["pointerdown", "keydown"]) {
+  addEventListener(name, (event) => {
+    const typing = event.key?.length === 1 && event.target.matches("input, textarea");
+    if (state.tab || state.view || typing || event.repeat || shownKey !== searchKey()) return;
+    const focus = grid.rankOf(event.target);
+    remember({ ...here(), focus: focus < 0 ? undefined : focus });
+  }, true);
+}
 addEventListener("keydown", onKey);
-addEventListener("popstate", fromAddress);
-fromAddress();
+export const start = () => onChange(render);
