@@ -104,7 +104,7 @@ def _make_local(text: dict[str, Any], folder: Path) -> None:
         sizes |= {} if "modernbert" in name or "mt5" in name else {"decoder_layers": 1}
         kind = next(kind for word, kind in kinds.items() if word in name)
         transformers.AutoConfig.for_model(kind, **sizes).save_pretrained(folder / "text")
-        text["hf_model_name"] = str(folder / "text")
+        text |= {"hf_model_name": str(folder / "text"), "pad_id": 0, "bos_id": None, "eos_id": None}
     text["vocab_size"] = 32_128 if text.get("hf_tokenizer_name") else text.get("vocab_size", 49_408)
 
 

@@ -15,7 +15,7 @@ SECTIONS = {
     "vmt:Captioner vmt:Generator vmt:finetune vmt:evaluate",
     "Their results": "vmt.apps.results:Results vmt.apps.training:TrainedRun "
     "vmt.apps.classifier:Result vmt.apps.classifier:Label vmt.apps.search.index:Hit "
-    "vmt.apps.detector:Detection vmt.apps.detector:Object vmt:VmtError",
+    "vmt.apps.captioning.captioner:Caption vmt.apps.detector:Detection vmt.apps.detector:Object vmt:VmtError",
     "Models": "vmt:create vmt:load vmt:save vmt:optimize vmt:export vmt:add_adapters vmt:merge_adapters vmt:read_image "
     "vmt.models.base:Model vmt.models.base:ImageModel vmt.models.base:Config",
     "Tasks of your own": "vmt.train.recipe:Recipe vmt.train.recipe:Defaults vmt.train.fit:fit "

@@ -69,8 +69,13 @@ def test_real_scenes_are_found_by_a_sentence(real_data, tmp_path):
     (tmp_path / "film").mkdir()
     shutil.copy(real_data / "big-buck-bunny.webm", tmp_path / "film")
     (index := vmt.Index(tmp_path / "index", SIGLIP2)).update(tmp_path / "film")
-    for sentence, (start, end) in SCENES.items():
+    scenes = {
+        "a meadow with trees under pink clouds": (1, 12),
+        "a stream": (11.8, 15.7),
+        "a bird on a branch": (15.7, 21),
+    }
+    for sentence, (start, end) in scenes.items():
         assert start <= index.search(sentence, 1)[0].time < end, sentence
-
-
-SCENES = {}
+    assert (
+        index.search("a bird on a branch", 1, exclude="bird")[0].time != index.search("a bird on a branch", 1)[0].time
+    )
