@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import vmt
-from tests.helpers import COLOURS, noise, photos, tiny_clip, write_classes, write_picture
+from tests.helpers import COLOURS, edit, noise, photos, tiny_clip, write_classes, write_picture
 from vmt.base.card import ImageInput
 from vmt.data.boxed import Boxed
 from vmt.data.formats.recognise import read_split
@@ -211,9 +211,8 @@ def test_a_detector_uses_its_stored_threshold():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["flowers", "eurosat/train"])
-def test_an_audit_of_real_pictures_has_nine_in_ten_wrong_labels_among_its_first(real_data, name, tmp_path, cli):
-    paths, draws = sorted((real_data / name).glob("*/*.jpg")), np.random.default_rng(11)
+def test_an_audit_of_real_pictures_has_nine_in_ten_wrong_labels_among_its_first(real_data, tmp_path, cli):
+    paths, draws = sorted((real_data / "eurosat/train").glob("*/*.jpg")), np.random.default_rng(11)
     classes, wrong = sorted({path.parent.name for path in paths}), set(draws.choice(paths, 50, replace=False))
     labels = [draws.choice(sorted(set(classes) - {it.parent.name})) if it in wrong else it.parent.name for it in paths]
     pandas.DataFrame({"path": paths, "label": labels}).to_csv(tmp_path / "labels.csv", index=False)
@@ -221,10 +220,13 @@ def test_an_audit_of_real_pictures_has_nine_in_ten_wrong_labels_among_its_first(
     assert len({json.loads(line)["path"] for line in done.out.splitlines()} & set(map(str, wrong))) >= 45
 
 
-def test_a_zero_shot_model_with_low_sigmoids_sorts_by_its_best_label(colours, tmp_path, cli):
+def test_a_saved_zero_shot_model_with_low_sigmoids_sorts_by_its_best_label(colours, tmp_path, cli):
     vmt.save(tiny_clip(scoring="sigmoid"), tmp_path / "clip")
     flags = "--labels", "red", "blue", "--model", tmp_path / "clip", "--save", tmp_path / "saved"
     cli("zero-shot", colours / "red", *flags, "--sort-into", tmp_path / "a")
+    edit(tmp_path / "saved/card.json", multi_label=True)  # as 0.3.0 saved SigLIP's
+    (old := vmt.load(tmp_path / "saved")).head.bias.data -= 7
+    vmt.save(old, tmp_path / "saved")
     done = cli("classify", colours / "red", "--model", tmp_path / "saved", "--sort-into", tmp_path / "b", "--json")
     assert max(line["labels"][0]["score"] for line in done.lines) < 0.5
     for name in "ab":

@@ -22,6 +22,7 @@ LINES = [
     "generate two --model {language} --max-tokens 30",
     "detect {colours}/red --model {detr} --threshold 0",
     "caption {colours}/red --model {captioning}",
+    "ask {colours}/red/0.png --question which --choices red blue --model {captioning}",
     "eval {colours} --model {finetune} --report {out}",
     "eval {captions} --model {clip}",
     "eval {captions} --model {captioning}",
@@ -86,14 +87,15 @@ def test_the_server_searches_and_classifies(inputs, accelerator, cli, tmp_path, 
 
     def visit(server, *_, **__):
         with TestClient(server.config.app, base_url="http://127.0.0.1") as client:
-            answers.append(client.get("/api/search", params={"q": "red"}))
+            answers.append(client.get("/api/search", params={"q": "red", "exclude": "blue"}))
             answers.append(client.post("/api/zero-shot", params={"label": ["red", "blue"]}, content=photo))
 
     monkeypatch.setattr("uvicorn.Server.run", visit)
     where = "--index", tmp_path / "index", "--device", accelerator
     assert cli("index", inputs["colours"], "--model", inputs["clip"], *where).status == 0
     assert cli("serve", *where, "--port", 0).status == 0
-    assert [each.status_code for each in answers] == [200, 200], [each.text for each in answers]
+    assert cli("serve", "--model", inputs["clip"], "--device", accelerator, "--port", 0).status == 0
+    assert [each.status_code for each in answers] == [200, 200, 404, 200], [each.text for each in answers]
 
 
 @pytest.mark.parametrize("tower", ["vit_micro", "swin_micro"])

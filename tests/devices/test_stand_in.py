@@ -20,7 +20,9 @@ pytestmark = [
 def test_every_recipe_and_command_runs(kind, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--basetemp={tmp_path}/inner"]
     command += ["-p", "no:cacheprovider", "-p", "tests.devices.sim_device", "tests/devices"]
-    command += ["-k", "not replay"] if kind == "fp16" else []  # its graphs are those of bf16
+    left_out = ["triton_kernel", "without_a_compiler"]  # they use no device, and the outer run has them
+    left_out += {"fp16": ["replay", "compiled_whole"], "mps": ["compiled_whole"]}.get(kind, [])  # as with bf16
+    command += ["-k", " and ".join(f"not {name}" for name in left_out)]
     environment = os.environ | {"SIM": kind, "OMP_NUM_THREADS": "1"}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

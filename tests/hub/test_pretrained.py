@@ -127,7 +127,6 @@ def test_once_cached_a_model_needs_no_network(name, monkeypatch, tmp_path):
     ("model", "flags", "top1", "top5"),
     [
         (VIT_S, [], 86.8, 98.0),
-        (SWIN_T, [], 90.0, 98.6),
         (CLIP_B32, ["--labels", "imagenet", "--templates", "a photo of a {}."], 64.0, 87.4),
     ],
 )

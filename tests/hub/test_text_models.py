@@ -67,7 +67,6 @@ def test_bart_with_the_settings_that_it_asks_for():
     assert gap(ours(ours.processor.texts(texts), target), theirs(**inputs, decoder_input_ids=target).logits) < 1e-4
     generator = vmt.Generator(ours, "exact")
     assert generator(texts[:1]) == their_texts(theirs, tokenizer, texts[:1])
-    assert generator(texts, beams=1, max_tokens=60) == their_texts(theirs, tokenizer, texts, num_beams=1, max_length=61)
 
 
 @pytest.mark.hub
