@@ -19,7 +19,8 @@ from vmt.models.vision_language import VisionLanguage
 from vmt.tasks.captioning.prompts import prompt_ids
 
 TEMPLATE = (
-    "<start>{% for message in messages %}{{ message.role }}: {% for part in message.content %}"
+    "<start>{% for message in messages %}{{ message.role }}: {{ ' ' * (message.content[0].type == 'text') }}"
+    "{% for part in message.content %}"
     "{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}<end_of_utterance>\n{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
@@ -77,6 +78,9 @@ def test_answers_equal_transformers_with_tiles_several_pictures_and_padding(smal
     jobs = [[*captioner._see(each), "red?"] for each in pictures]
     assert captioner._write(jobs, *captioner._settings(None, None)) == expected
     assert "".join(captioner.stream_answer(pictures[0], "red?")) == expected[0]
+    assert captioner(pictures[0])[0].text == their_answer(
+        theirs, prepare, [pictures[0], "Describe this image in one sentence."]
+    )
     assert captioner.ask(pictures[1], "red?", beams=3)[0].text == their_answer(
         theirs, prepare, [pictures[1], "red?"], num_beams=3
     )

@@ -273,6 +273,8 @@ def test_a_models_page_behind_a_token(browser, colour_run, colours):
         serving("--model", colour_run / "best", "--token", "a-long-secret") as server,
         visiting(browser, server.url) as page,
     ):
+        expect(page.locator("#login")).to_be_visible()
+        page.keyboard.press("Escape")
         page.fill("#token", "wrong")
         page.press("#token", "Enter")
         expect(page.locator("#login .error")).to_be_visible()

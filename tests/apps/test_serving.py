@@ -69,8 +69,8 @@ def test_each_ability_answers_as_its_application_does(photo, clip_folder):
         assert "too long" in client.post("/api/embed?text=true", content="雪" * 99).json()["warning"]
         expected = vmt.ZeroShotClassifier(["a", "b"], clip_folder, mode="exact")(photo)[0]
         assert same(client.post("/api/zero-shot?label=a&label=b", content=photo), expected)
-        assert client.post("/api/zero-shot", content=photo).json() == {"error": "give label"}
-        assert client.post("/api/classify", content=photo).status_code == 404
+        assert client.post("/api/zero-shot", content=photo).json() == {"error": "the parameter `label` is missing"}
+        assert "it has embed, zero-shot" in client.post("/api/classify?top=1", content=photo).json()["error"]
     with client_of(detector := scrambled(vmt.create("detr_micro", num_classes=2))) as client:
         assert same(client.post("/api/detect?threshold=0", content=photo), vmt.Detector(detector, "exact")(photo, 0)[0])
         assert client.post("/api/detect", content=b"x").json()["error"].startswith("the picture cannot be read: not a")

@@ -1,8 +1,10 @@
 """Videos and exclusion in an index."""
 
 import io
+import os
 import shutil
 import sqlite3
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 
 import vmt
 from tests.helpers import COLOURS, SIGLIP2, noise, write_picture, write_video
-from vmt.data.io.video import clip_of, frame_at, spread_frames
+from vmt.data.io.video import clip_of, frame_at, sampled_frames, spread_frames, start_of
 
 RED, GREEN, BLUE = COLOURS.values()
 FORMS = [
@@ -30,6 +32,20 @@ def test_frames_are_found_by_their_time(name, options, tmp_path):
     with av.open(io.BytesIO(clip_of(path, 2, 1))) as clip:
         levels = [frame.to_ndarray(format="rgb24").mean() / 5 for frame in clip.decode()]
     assert (levels[0], levels[-1]) == pytest.approx((20, 29), abs=1.5)
+
+
+def test_wide_pixels_a_late_start_and_a_cut_file(tmp_path, caplog):
+    with av.open(path := str(tmp_path / "a.mkv"), "w") as video:
+        stream = video.add_stream("mpeg4", 10, width=48, height=40)
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        for number in range(300):
+            (frame := av.VideoFrame.from_image(noise(number))).pts = 30 + number
+            video.mux(stream.encode(frame))
+    assert (frame_at(path, 0).size, start_of(path), len(list(sampled_frames(path, 1)))) == ((96, 40), 3, 30)
+    assert not caplog.text
+    os.truncate(path, os.path.getsize(path) // 2)
+    assert 10 < len(list(sampled_frames(path, 1))) < 20
+    assert "seconds can be read" in caplog.text
 
 
 def test_an_index_gains_moves_and_loses_a_videos_scenes(clip_folder, tmp_path, cli):

@@ -59,6 +59,8 @@ def test_it_listens_on_loopback_and_refuses_strangers(url, client):
         (f"/photos/{10**30}/view", 422),
         ("/search", 400),
         ("/search?q=a&top=0", 422),
+        ("/search?q=a&exlude=b", 422),
+        ("/search?q=a&q=b", 422),
         ("/search?q=a&within=%00", 400),
     ],
 )
@@ -66,6 +68,13 @@ def test_wrong_requests_get_a_reason(path, status, client):
     answer = client.get(path)
     assert answer.status_code == status
     assert answer.json()["error"]
+
+
+def test_terms_may_be_repeated_or_joined(client):
+    joined, repeated, last = (
+        client.get(f"/search?q=a&{it}").json() for it in ("minus=b,c", "minus=b&minus=c", "minus=c")
+    )
+    assert joined == repeated != last
 
 
 def test_uploads_are_limited_and_checked(client):

@@ -14,6 +14,7 @@ from vmt.data.inputs.kind import INPUTS, InputKind
 from vmt.data.io.images import Pictures
 from vmt.data.text import CLEANERS, Sequences, Tokenizer
 
+_NO_TOKENIZER = "this model has no tokenizer.json; copy that file into its folder from the model that it was tuned from"
 _NO_PREPROCESSING = (
     "this checkpoint has no preprocessor_config.json, so how it prepares pictures is unknown; "
     "copy that file into its folder from the model that it was tuned from"
@@ -32,7 +33,7 @@ class Processor:
 
     def require_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
-            raise VmtError("this model has no tokenizer.json, so it does not take text")
+            raise VmtError(_NO_TOKENIZER)
         return self.tokenizer
 
     def texts(self, texts: str | Iterable[str]) -> Tensor:

@@ -78,7 +78,9 @@ def _layers(model: ImageModel, records: dict[str, Record]) -> list[Layer]:
             weights, owner = record.weights.float().cpu(), model.get_submodule(name.rpartition(".")[0])
             plan = plan_windows(grid, owner.size, owner.shift, weights.device) if isinstance(owner, Windowed) else None
             layers.append(Layer(weights, grid, plan))
-    require(layers, f"vmt draws no attention maps for a {model.config.family} model without self-attention")
+    require(
+        layers, f"attention maps need self-attention on vmt's own core, and this {model.config.family} model has none"
+    )
     return layers
 
 

@@ -62,7 +62,11 @@ def optimize[M: Model](
                 _merge(fast, share)
                 if (fast.encode_image(pixels) * expected).sum(1).mean() >= _LEAST_COSINE:
                     break
-        fast.rounded = round_tensors(plain_twin(model).state_dict())
+        tensors = plain_twin(model).state_dict()
+        wrapped = any(isinstance(each, Foreign) for each in model.modules())  # it runs without int8, and is saved so
+        fast.rounded = (
+            {name: it.to("cpu", copy=True) for name, it in tensors.items()} if wrapped else round_tensors(tensors)
+        )
     return fast
 
 

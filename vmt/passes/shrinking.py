@@ -33,7 +33,9 @@ def fewer_units[M: Model](model: M, share: float, batches: Iterable[Tensor]) -> 
     prefix = "image." if hasattr(model.config, "image") else ""
     tower: Any = model.get_submodule(prefix[:-1])
     names = [prefix + name for name, module in tower.named_modules() if isinstance(module, FeedForward)]
-    require(names, f"a {tower.config.family} model has no feed-forward layers to narrow; name a student")
+    require(
+        names, f"a {tower.config.family} model has none of our blocks to narrow; name a student with --init or --model"
+    )
     total, inside = _count(tower), sum(_count(model.get_submodule(name)) for name in names)
     ratio = math.floor(8 * tower.config.mlp_ratio * (1 - (1 - share) * total / inside)) / 8
     least = math.ceil(100 - 100 * inside / total * (1 - 0.25 / tower.config.mlp_ratio)) / 100

@@ -1,7 +1,7 @@
 """Pictures to text."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 
@@ -126,13 +126,19 @@ class Captioner:
                 failed = isinstance(seen, UnreadableFile)
                 yield Caption(name, error=str(seen)) if failed else replace(next(answers), path=name)
 
-    def stream_answer(self, picture: Picture, question: str = "", max_tokens: int | None = None) -> Iterator[str]:
-        """Yield the pieces of the text about one picture or video, as they are written. An unreadable file raises."""
+    def stream_answer(
+        self, picture: Picture, question: str = "", max_tokens: int | None = None
+    ) -> Generator[str, None, bool]:
+        """Yield the pieces of the text about one picture or video, as they are written. An unreadable file raises.
+
+        The generator returns whether the text came to its end before `max_tokens`.
+        """
         rules, sampling = self._settings(None, max_tokens)
         self._check_length(question, rules)
         parts: Parts = [*self._see(picture), request_for(self.model, question)]
         ids, rules = prompt_ids(self.model, parts), replace(rules, beams=1)
-        self._report_unfinished([(yield from pieces(self.model, ids, rules, sampling, seen_in([parts]), strip=True))])
+        written = yield from pieces(self.model, ids, rules, sampling, seen_in([parts]), strip=True)
+        return not self._unfinished([written])
 
     def write(self, parts: Sequence[Part], beams: int | None = None, max_tokens: int | None = None) -> str:
         """The answer to, or the continuation of, text that is interleaved with pictures and videos."""
@@ -157,14 +163,15 @@ class Captioner:
 
     def _check_length(self, prompt: str, rules: Generation) -> None:
         """Before any picture is encoded."""
-        rules_for(self.model, prompt_ids(self.model, [prompt]), rules)
+        rules_for(self.model, prompt_ids(self.model, [request_for(self.model, prompt)]), rules)
 
     def _write(self, jobs: Sequence[Parts], rules: Generation, sampling: Sampling | None) -> list[str]:
         if not jobs:
             return []
         sampling = sampling and replace(sampling, seed=secrets.randbits(62))
         written = write_all(self.model, [prompt_ids(self.model, job) for job in jobs], rules, sampling, seen_in(jobs))
-        self._report_unfinished(written)
+        if cut := self._unfinished(written):
+            log.warning(f"{'an answer' if cut == 1 else f'{cut} answers'} reached max_tokens before the end")
         return [self.model.processor.require_tokenizer().decode(ids).strip() for ids in written]
 
     def _choose(self, job: Parts, choices: list[str]) -> dict[str, float]:
@@ -174,22 +181,22 @@ class Captioner:
             for row, choice in enumerate(choices)
             for text in dict.fromkeys((choice.strip(), choice.strip()[0].upper() + choice.strip()[1:]))
             for stop in ("", ".")
-            if text + stop == choice.strip() or text + stop not in choices
         ]
         texts = [prompt_ids(self.model, job, form) for _, form in forms]
         each = log_likelihoods(self.model, texts, seen_in([job])).softmax(0)
         shares = torch.zeros(len(choices)).index_add(0, torch.tensor([row for row, _ in forms]), each).clamp(max=1)
         return dict(sorted(zip(choices, shares.tolist(), strict=True), key=lambda pair: -pair[1]))
 
-    def _report_unfinished(self, written: list[list[int]]) -> None:
+    def _unfinished(self, written: list[list[int]]) -> int:
         ends = (self.model.card.generation or Generation()).end_ids
-        if self.model.can("answer") and (cut := sum(ids[-1] not in ends for ids in written if ids)):
-            log.warning(f"{'an answer' if cut == 1 else f'{cut} answers'} reached max_tokens before the end")
+        return sum(ids[-1] not in ends for ids in written if ids) if self.model.can("answer") else 0
 
 
 def _checked(choices: Sequence[str]) -> list[str]:
     texts = list(each_text(choices))
     require(2 <= len(texts) <= MOST_CHOICES, f"give from 2 to {MOST_CHOICES} choices, not {len(texts)}")
     require(all(map(str.strip, texts)), "a choice is empty")
-    require(len(set(map(str.strip, texts))) == len(texts), "the choices must differ")
+    require(
+        len({text.lower().strip(" .") for text in texts}) == len(texts), "the choices must differ in more than case"
+    )
     return texts

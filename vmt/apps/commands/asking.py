@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from vmt.apps.commands.common import ModelFlags, pictures_in, print_results, shown_lines, with_progress
 from vmt.base.console import log, printable
 from vmt.base.errors import UnreadableFile, require
+from vmt.data.io.walk import VIDEO_SUFFIXES
 
 if TYPE_CHECKING:
     from vmt.apps.captioning.captioner import Caption, Captioner
@@ -31,7 +32,8 @@ def caption(
         max_tokens: The most tokens to write for each.
         image_size: The longer side that is cut into tiles. 512 is one tile, and many times faster than the default.
     """
-    pictures = pictures_in(paths)
+    pictures, files = pictures_in(paths), any(path.lower().endswith(VIDEO_SUFFIXES) for path in paths)
+    require(not (video and files), "--video joins pictures into one video; leave it out for a video file")
     captioner = _captioner(flags, image_size)
     from vmt.apps.captioning.captioner import Caption
 
@@ -82,12 +84,15 @@ def _captioner(flags: ModelFlags, image_size: int | None) -> "Captioner":
 def _streamed(captioner: "Captioner", paths: Iterable[str], question: str, max_tokens: int | None) -> int:
     failed = False
     for path in paths:
-        lead = f"{printable(path)}: "
+        lead, answer = f"{printable(path)}: ", captioner.stream_answer(path, question, max_tokens)
         try:
-            for piece in captioner.stream_answer(path, question, max_tokens):
-                print(lead + shown_lines(piece), end="", flush=True)
+            while True:
+                print(lead + shown_lines(next(answer)), end="", flush=True)
                 lead = ""
+        except StopIteration as end:
             print(lead, flush=True)
+            if not end.value:
+                log.warning("the answer reached --max-tokens before its end")
         except UnreadableFile as error:
             log.error(str(error))
             failed = True

@@ -19,7 +19,7 @@ from vmt.apps.search.browsing import count_photos, newest, subfolders
 from vmt.apps.search.index import Hit, Index, Vector
 from vmt.apps.web.admission import ADMITTED, Body, body_of
 from vmt.apps.web.media import Media, media_routes
-from vmt.apps.web.parameters import Labels, Number, Seconds, Text, Top, warning_about
+from vmt.apps.web.parameters import ONLY_KNOWN, Labels, Number, Seconds, Terms, Text, Top, warning_about
 from vmt.apps.web.thumbnails import VIEW_SIDE, as_jpeg
 from vmt.apps.zero_shot import zero_shot_model
 from vmt.base.console import printable
@@ -34,6 +34,10 @@ def _place(within: Text = "", folder: Annotated[str, Query(max_length=16384)] = 
     return os.fsdecode(unquote_to_bytes(folder)) or within or None
 
 
+def _name(path: str) -> str:
+    return printable(os.fsencode(Path(path).name or path).decode(errors="replace"))
+
+
 def _key(folder: str) -> str:
     return quote_from_bytes(os.fsencode(folder))
 
@@ -42,14 +46,14 @@ Place = Annotated[str | None, Depends(_place)]
 Offset = Annotated[int, Query(ge=0, le=1 << 31)]
 
 
-def _terms(text: str) -> list[str]:
-    terms = [term.strip() for term in text.split(",") if term.strip()]
+def _terms(given: list[str]) -> list[str]:
+    terms = [term.strip() for term in ",".join(given).split(",") if term.strip()]
     require(len(terms) <= _MOST_TERMS, f"give at most {_MOST_TERMS} terms, not {len(terms)}")
     return terms
 
 
 def index_routes(index: Index, originals: bool) -> APIRouter:
-    router, media = APIRouter(prefix="/api"), Media(index)
+    router, media = APIRouter(prefix="/api", dependencies=[ONLY_KNOWN]), Media(index)
     model_lock = threading.Lock()  # one call uses every core already
     processor = index.embedder.runner.model.processor
     if processor.tokenizer:
@@ -59,7 +63,9 @@ def index_routes(index: Index, originals: bool) -> APIRouter:
         total = offset + len(hits) if len(hits) < top and (hits or not offset) else most
         return {"hits": list(map(_described, hits)), "total": total, **warning_about(processor, texts)}
 
-    def found(q: str, minus: str, exclude: str, image: Any, place: str | None, offset: int, top: int) -> dict[str, Any]:
+    def found(
+        q: str, minus: list[str], exclude: list[str], image: Any, place: str | None, offset: int, top: int
+    ) -> dict[str, Any]:
         avoided, excluded = _terms(minus), _terms(exclude)
         with model_lock:
             hits = index.search(q, top, image=image, minus=avoided, exclude=excluded, within=place, offset=offset)
@@ -77,12 +83,12 @@ def index_routes(index: Index, originals: bool) -> APIRouter:
         way, inside = subfolders(index, place)
 
         def named(path: str) -> dict[str, Any]:
-            return {"name": printable(Path(path).name or path), "path": printable(path), "folder": _key(path)}
+            return {"name": _name(path), "path": printable(path), "folder": _key(path)}
 
         return {"way": list(map(named, way)), "folders": [named(path) | {"count": count} for path, count in inside]}
 
     @router.get("/photos", dependencies=[ADMITTED])
-    def photos(place: Place, exclude: Text = "", offset: Offset = 0, top: Top = 60) -> dict[str, Any]:
+    def photos(place: Place, exclude: Terms, offset: Offset = 0, top: Top = 60) -> dict[str, Any]:
         """The most recently changed photos and videos."""
         with model_lock:
             exclusion = index.exclusion(excluded := _terms(exclude))
@@ -92,9 +98,9 @@ def index_routes(index: Index, originals: bool) -> APIRouter:
     @router.get("/search", dependencies=[ADMITTED])
     def search(
         place: Place,
+        minus: Terms,
+        exclude: Terms,
         q: Text = "",
-        minus: Text = "",
-        exclude: Text = "",
         like: Number = None,
         time: Seconds = None,
         offset: Offset = 0,
@@ -108,7 +114,7 @@ def index_routes(index: Index, originals: bool) -> APIRouter:
 
     @router.post("/search", openapi_extra=body_of("picture"))
     def search_by_picture(
-        body: Body, place: Place, q: Text = "", minus: Text = "", exclude: Text = "", offset: Offset = 0, top: Top = 60
+        body: Body, place: Place, minus: Terms, exclude: Terms, q: Text = "", offset: Offset = 0, top: Top = 60
     ) -> dict[str, Any]:
         """The same, for the picture that is the request's body."""
         return found(q, minus, exclude, media.decoded(body), place, offset, top)
@@ -140,7 +146,7 @@ def index_routes(index: Index, originals: bool) -> APIRouter:
 
 
 def _described(hit: Hit) -> dict[str, Any]:
-    named = {"id": hit.id, "name": printable(Path(hit.path).name), "path": printable(hit.path), "score": hit.score}
+    named = {"id": hit.id, "name": _name(hit.path), "path": printable(hit.path), "score": hit.score}
     return named | {"folder": _key(os.path.dirname(hit.path))} | ({} if hit.time is None else {"time": hit.time})
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Request, Response
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, JSONResponse
 from PIL import Image
 
 from vmt.apps.search.index import Index
@@ -20,7 +20,7 @@ from vmt.base.console import printable
 from vmt.base.errors import UnreadableFile
 from vmt.base.threads import core_count
 from vmt.data.io.images import read_image
-from vmt.data.io.video import clip_of, frame_at
+from vmt.data.io.video import clip_of, frame_at, start_of
 
 PhotoId = Annotated[int, Path(ge=0, lt=1 << 62)]
 _CLIP_SECONDS = 20
@@ -104,6 +104,11 @@ def media_routes(media: Media, originals: bool) -> APIRouter:
             raise HTTPException(404, f"photo {number} is not a video")
         with media.decoders:
             return answer(request, item, partial(clip_of, item.path, time or 0, _CLIP_SECONDS), "video/mp4")
+
+    @router.get("/timeline", response_class=JSONResponse)
+    def timeline(number: PhotoId) -> dict[str, float]:
+        """The second at which a video's own clock starts. A player adds it to a hit's `time`."""
+        return {"start": start_of(media.item(number).path)}
 
     @router.get("/original")
     def original(number: PhotoId) -> Response:

@@ -17,7 +17,7 @@ from vmt.apps.prompts import PLAIN_TEMPLATE, read_labels
 from vmt.apps.runner import Runner
 from vmt.apps.web.admission import Body, body_of
 from vmt.apps.web.batching import Batcher
-from vmt.apps.web.parameters import Labels, Share, Text, Texts, Top, warning_about
+from vmt.apps.web.parameters import ONLY_KNOWN, Labels, Share, Text, Texts, Top, warning_about
 from vmt.apps.zero_shot import with_threshold, zero_shot_model
 from vmt.base.console import printable
 from vmt.base.errors import UnreadableFile, VmtError, require
@@ -110,6 +110,7 @@ def _embed(router: APIRouter, runner: Runner, batcher: Batcher) -> None:
     @router.post("/embed", openapi_extra=_PICTURE if "image" in kinds else _TEXT, response_model=Embedding)
     async def embed(request: Request, body: Body, text: bool = False) -> Any:
         """A vector of unit length. With `text`, the body is a text, for a model that takes both."""
+        require("text" in kinds or not text, f"{runner.name} embeds pictures, and no text")
         if text or "image" not in kinds:
             return await batcher.run(request, of_texts, _text(body))
         return {"embedding": (await batcher.run(request, of_pictures, body)).tolist()}
@@ -200,7 +201,7 @@ def _generate(router: APIRouter, runner: Runner, batcher: Batcher) -> None:
 
 
 def model_routes(runner: Runner, note_batch: Callable[[int], None], image_size: int | None = None) -> APIRouter:
-    model, router = runner.model, APIRouter(prefix="/api")
+    model, router = runner.model, APIRouter(prefix="/api", dependencies=[ONLY_KNOWN])
     require(model.can("answer") or image_size is None, f"{runner.name} does not read tiles, so it takes no image size")
     _warm_up(runner)
     batcher = Batcher(runner.device, note_batch, alone=model.can("generate"))
@@ -222,7 +223,13 @@ def model_routes(runner: Runner, note_batch: Callable[[int], None], image_size: 
         """The model's name, its routes, the kinds of input that it reads, and its labels."""
         return {"model": printable(runner.name), "can": can, "inputs": model.inputs, "labels": model.card.labels}
 
-    return router
+    (whole := APIRouter()).include_router(router)
+
+    @whole.post("/api/{other}", include_in_schema=False)
+    async def lacking(other: str) -> None:
+        raise HTTPException(404, f"this model has no such route; it has {', '.join(can)}")
+
+    return whole
 
 
 @torch.inference_mode()

@@ -4,12 +4,14 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from errno import EINVAL
 from fractions import Fraction
 from itertools import takewhile
 from typing import Any
 
 from PIL import Image
 
+from vmt.base.console import log
 from vmt.base.errors import UnreadableFile
 from vmt.base.files import PathLike
 from vmt.data.io.images import as_file
@@ -38,7 +40,7 @@ class _Video:
 
     def frames(self) -> Iterator[tuple[float, Any]]:
         for number, frame in enumerate(self.container.decode(self.stream)):
-            stated = frame.pts is not None
+            stated, frame.opaque = frame.pts is not None, float(self.stream.sample_aspect_ratio or 1)
             yield max(float((frame.pts - self._first) * self.stream.time_base), 0) if stated else number / 25, frame
 
     def frames_from(self, time: float) -> Iterator[tuple[float, Any]]:
@@ -66,13 +68,18 @@ def _opened(path: PathLike) -> Iterator[_Video]:
         ):
             yield _Video(container)
     except (av.FFmpegError, OSError, ValueError) as error:
-        damaged = "not a video in a known format, or a damaged one" if isinstance(error, av.FFmpegError) else None
+        damaged = (
+            "not a video in a known format, or a damaged one"
+            if isinstance(error, av.FFmpegError) or getattr(error, "errno", 0) == EINVAL
+            else None
+        )
         raise UnreadableFile(os.fsdecode(path), damaged or getattr(error, "strerror", None) or str(error)) from None
 
 
 def upright(frame: Any, longest: int = _LONGEST_SIDE) -> Image.Image:
-    shrink = min(longest / max(frame.width, frame.height), 1)
-    width, height = (max(round(side * shrink), 1) for side in (frame.width, frame.height))
+    """A frame from this module as a player shows it. Its `opaque` is the width of a pixel over its height."""
+    shown = frame.width * frame.opaque, frame.height
+    width, height = (max(round(side * min(longest / max(shown), 1)), 1) for side in shown)
     return frame.to_image(width=width, height=height, interpolation="AREA").rotate(frame.rotation, expand=True)
 
 
@@ -86,6 +93,12 @@ def spread_frames(path: PathLike, count: int) -> list[Image.Image]:
         return list(map(upright, frames.values()))
 
 
+def start_of(path: PathLike) -> float:
+    """Where its own timestamps start."""
+    with _opened(path) as video:
+        return max(float((video.stream.start_time or 0) * video.stream.time_base), 0)
+
+
 def frame_at(path: PathLike, time: float) -> Image.Image:
     with _opened(path) as video:
         for _, frame in video.frames_from(time):
@@ -96,11 +109,17 @@ def frame_at(path: PathLike, time: float) -> Image.Image:
 def sampled_frames(path: PathLike, seconds: float) -> Iterator[tuple[float, Any]]:
     """PyAV's frames, at least `seconds` apart, with their times."""
     with _opened(path) as video:
-        due = 0.0
-        for time, frame in video.frames():
-            if time >= due - 1e-3:
-                due = time + seconds
-                yield time, frame
+        due = time = 0.0
+        try:
+            for time, frame in video.frames():
+                if time >= due - 1e-3:
+                    due = time + seconds
+                    yield time, frame
+        except ValueError:  # PyAV's error for data that cannot be decoded
+            if not due:
+                raise
+        if time < 0.9 * video.length - 1 - start_of(path):
+            log.warning(f"{os.fsdecode(path)}: only {time:.0f} of its {video.length:.0f} seconds can be read")
 
 
 def clip_of(path: PathLike, start: float, seconds: float) -> bytes:

@@ -20,7 +20,7 @@ SUFFIXES = (
     *(".tif", ".tiff", ".gif", ".bmp", ".ppm", ".pgm", ".pbm", ".jp2"),
 )
 VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi"),
+    *(".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".flv", ".vob"),
     *(".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".3gp", ".ogv"),
 )
 _UNREAD_SUFFIXES = (

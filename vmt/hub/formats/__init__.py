@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vmt.base.errors import VmtError, require
+from vmt.base.errors import VmtError, require, some
 from vmt.hub.formats.layout import Layout
 from vmt.hub.formats.open_clip import OpenCLIP
 from vmt.hub.formats.timm.layout import Timm
@@ -27,8 +27,13 @@ def layout_of(checkpoint: Checkpoint) -> Layout:
     for layout in reversed(LAYOUTS):
         if layout.recognises(checkpoint):
             return layout
-    hint = f"; did you mean {checkpoint.folder / 'best'}?" if checkpoint.has("best/card.json") else ""
-    require(checkpoint.has("config.json"), f"{checkpoint} is not a model folder: it has no card.json{hint}")
+    require(
+        not checkpoint.has("adapter_config.json"), f"{checkpoint} is an adapter of PEFT's; merge it with that library"
+    )
+    if not checkpoint.has("config.json"):
+        inside = [*checkpoint.folder.glob("best/card.json"), *checkpoint.folder.glob("checkpoint-*/config.json")]
+        hint = f"; did you mean {some([each.parent for each in inside], 3)}?" if inside else ""
+        raise VmtError(f"{checkpoint} is not a model folder: it has no card.json or config.json{hint}")
     known = ", ".join(each.name for each in LAYOUTS)
     raise VmtError(f"{checkpoint} has model_type {checkpoint.model_type!r}; vmt loads {known}")
 

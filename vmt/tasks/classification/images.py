@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vmt.base.console import log, quiet
+from vmt.base.errors import some
 from vmt.base.ranges import BelowOne, NotNegative, Positive, Share
 from vmt.data.batches import Data
 from vmt.data.labelled import Labelled
@@ -12,6 +13,7 @@ from vmt.data.sources.pictures import LabelledPictures
 from vmt.data.splits import HELD_OUT, LearningHeldOut, Splits, find_labelled, split_labelled, with_held_out
 from vmt.models.base import ImageModel
 from vmt.models.clip import image_tower
+from vmt.nn.stack import Block
 from vmt.tasks.classification.objective import Classification, columns_of
 from vmt.tasks.classification.probe import fit_probe, start_from_probe
 from vmt.tasks.classification.survey import Survey
@@ -71,6 +73,9 @@ def classifier_for(config: ClassifierSettings, splits: Splits[Labelled]) -> Imag
     multi_label = splits.train.multi_label or splits.val.multi_label
     model.relabel(splits.train.classes, splits.train.names, multi_label, extend=bool(config.ewc))
     set_drop_path(model, config.drop_path)
+    idle = [f"--{name.replace('_', '-')}" for name in ("layer_decay", "drop_path", "compile") if name in config.given]
+    if idle and not any(isinstance(each, Block) for each in model.modules()):
+        log.warning(f"this model has no blocks of vmt's core, so there is no effect from {some(idle)}")
     return model
 
 

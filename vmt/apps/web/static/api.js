@@ -22,17 +22,20 @@ export async function call(path, parameters = {}, options = {}) {
   return answer;
 }
 
-/** Makes a function that runs `work(signal)`, and stops the one before. On a failure, what is shown stays. */
+/** Makes a function that runs `work(signal)`, and stops the one before. On a failure, what is shown stays, dimmed. */
 export function latestOnly(status, busy) {
   let pending;
   return async (work) => {
     pending?.abort();
     const { signal } = (pending = new AbortController());
     busy.ariaBusy = "true";
+    busy.classList.remove("stale");
     try {
       await work(signal);
     } catch (error) {
-      if (!signal.aborted) say(status, error.message, true);
+      if (signal.aborted) return;
+      say(status, error.message, true);
+      busy.classList.add("stale");
     } finally {
       if (!signal.aborted) busy.ariaBusy = "false";
     }
@@ -41,7 +44,7 @@ export function latestOnly(status, busy) {
 
 function logIn() {
   const dialog = $("#login");
-  dialog.oncancel = (event) => event.preventDefault();
+  dialog.onclose = () => dialog.showModal(); // nothing works without the token
   dialog.showModal();
   return new Promise((resolve) => {
     $("form", dialog).onsubmit = async (event) => {
@@ -49,6 +52,7 @@ function logIn() {
       const headers = { authorization: `Bearer ${$("input", dialog).value.trim()}` };
       const response = await fetch("api/login", { method: "POST", headers }).catch(() => null);
       if (!response?.ok) return say($(".status", dialog), "That is not the server's token.", true);
+      dialog.onclose = null;
       dialog.close();
       resolve();
     };

@@ -37,6 +37,7 @@ function render() {
     $("#attention").hidden = !(showScores(scores, status, answer) && answer.attention);
     if (answer.attention) $("#attention img").src = answer.attention;
     shownKey = key;
+    (scores.firstElementChild ?? status).scrollIntoView({ block: "nearest" });
   });
 }
 

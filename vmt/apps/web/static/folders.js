@@ -30,6 +30,7 @@ function browse(where) {
 }
 
 async function render() {
+  dialog.close();
   const { folder, within } = state, key = folder ?? within ?? "";
   $("#folder").hidden = !key;
   if (!key || key === named) return;

@@ -53,6 +53,7 @@ function ask() {
     clear();
     showScores(scores, status, { fit: answer.fit, labels: answer.labels ?? answer.objects ?? [] });
     if (answer.objects) await $("#subject img").decode().then(() => drawBoxes(answer.objects), () => {});
+    status.scrollIntoView({ block: "nearest" });
     if (answer.labels ?? answer.objects) return;
     say(status, answer.embedding ? `A vector of ${number(answer.embedding.length)} numbers, which starts:` : "");
     $("#written").textContent = answer.text ?? answer.embedding.slice(0, 8).map((each) => each.toFixed(4)).join(", ");

@@ -7,7 +7,7 @@ import { keep, recall } from "./uploads.js";
 const KEYS = ["q", "exclude", "minus", "within", "folder", "like", "time", "upload"], REMEMBERED = 10;
 const NO_PHOTO = { like: null, time: null, upload: null };
 const status = $("#search-status"), attempt = latestOnly(status, $("#grid"));
-const recent = new Map();
+const recent = new Map(), HINT = $("#query").placeholder;
 let shownKey = null;
 
 /** Resolves once the grid has the hits of the present state, or has failed to get them. */
@@ -37,7 +37,7 @@ function showInputs() {
   $("#query").value = state.q ?? "";
   $("#exclude").value = state.exclude ?? "";
   $("#example").hidden = !(state.like || state.upload);
-  $("#example span").textContent = "like this photo";
+  $("#query").placeholder = $("#example").hidden ? HINT : "Searching by a photo. Type to start a new search";
   if (state.like) preview($("#example img"), { id: state.like, time: state.time });
   if (state.upload) recall(state.upload).then((file) => preview($("#example img"), { file }), () => {});
 }
@@ -73,6 +73,7 @@ function onKey(event) {
     if (event.key !== "ArrowDown") return;
     grid.focusHit(0);
   } else if (event.key === "/") $("#query").select();
+  else if (at >= 0 && ["Home", "End"].includes(event.key)) grid.focusHit(event.key === "End" ? grid.shown().total - 1 : 0);
   else if (step && at < 0) grid.focusHit(Math.max(Math.ceil((grid.depth() ?? 0) / columns), 0) * columns);
   else if (step && at + step < 0) $("#query").focus();
   else if (step) grid.focusHit(at + step);

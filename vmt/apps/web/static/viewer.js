@@ -1,5 +1,6 @@
 // One hit, large. It is an entry of the history, so Back closes it.
 
+import { call } from "./api.js";
 import { $, media, number, say } from "./common.js";
 import * as grid from "./grid.js";
 import { ready, searchLike } from "./search.js";
@@ -39,16 +40,18 @@ function show(shown) {
   full.onload = () => hit === shown && (image.src = full.src);
 }
 
-function play(shown, lost) {
+async function play(shown, lost) {
   const asClip = () => {
     say(note, "A short clip without sound.");
     Object.assign(video, { onerror: lost, onloadedmetadata: null, src: media(shown, "clip") });
   };
   video.poster = media(shown, "thumbnail");
   if (!originals) return asClip();
+  const { start } = await call(`photos/${shown.id}/timeline`).catch(() => ({ start: 0 }));
+  if (hit !== shown) return;
   video.onerror = asClip; // browsers play only some formats, or only their sound
   video.onloadedmetadata = () => video.videoWidth || asClip();
-  video.src = `${media({ id: shown.id }, "original")}#t=${shown.time}`;
+  video.src = `${media({ id: shown.id }, "original")}#t=${start + shown.time}`;
 }
 
 function stopVideo() {

@@ -49,7 +49,8 @@ LAYERS: Keys = {
     "layer_norm_eps": "norm_eps",
 }
 PATCHES: Keys = {"image_size": Field("image_size", write=_side_or_both), "patch_size": Field("patch_size", _square)}
-VOCABULARY: Keys = {"vocab_size": "vocabulary", "tie_word_embeddings": "tied_output", "pad_token_id": "pad_id"}
+_PADDING = Field("pad_id", lambda pad, _: pad or 0)
+VOCABULARY: Keys = {"vocab_size": "vocabulary", "tie_word_embeddings": "tied_output", "pad_token_id": _PADDING}
 SHOWN_VOCABULARY = {
     "vocabulary": lambda tensors: len(tensors["tokens.weight"]),
     "tied_output": lambda tensors: "tokens.readout.weight" not in tensors,
