@@ -13,7 +13,7 @@ if [ "${1:-}" = fetch ]; then
     --platform manylinux2014_x86_64 \
     timm open_clip_torch pillow-heif tyro docstring-parser typeguard platformdirs ftfy wcwidth braceexpand \
     webencodings simplejpeg scikit-learn faster-coco-eval albumentations albucore simsimd stringzilla pydantic pydantic-core annotated-types \
-    typing-inspection fastapi starlette uvicorn opentelemetry-api
+    typing-inspection fastapi starlette uvicorn opentelemetry-api prometheus_client av
 fi
 
 if [ -d .whl ]; then

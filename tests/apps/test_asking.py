@@ -110,20 +110,32 @@ def test_a_users_text_is_never_a_control_token(small):
     assert "".join(spelled)[:-1] in tokenizer.decode(ids)
 
 
-def test_choices_are_scored_by_their_likelihood(small, cli, tmp_path):
+@pytest.mark.parametrize(
+    ("choices", "prompt", "answers"),
+    [
+        (
+            ["red", "green"],
+            "Question: red?\nChoices:\nA. red\nB. green\nAnswer with the letter.",
+            [["Answer: A", "A", "A."], ["Answer: B", "B", "B."]],
+        ),
+        (
+            ["yes", "no"],
+            "red?\nGive a very brief answer.",
+            [["yes", "yes.", "Yes", "Yes."], ["no", "no.", "No", "No."]],
+        ),
+    ],
+)
+def test_choices_are_scored_by_their_likelihood(small, cli, tmp_path, choices, prompt, answers):
     folder, theirs, prepare = small
 
     def likelihood(answer):
-        inputs = their_inputs(prepare, [photos()[0], "red?"], answer)
+        inputs = their_inputs(prepare, [photos()[0], prompt], answer)
         end = (inputs.input_ids[0] == theirs.generation_config.eos_token_id).nonzero()[-1, 0]
-        start = their_inputs(prepare, [photos()[0], "red?"]).input_ids.shape[1]
+        start = their_inputs(prepare, [photos()[0], prompt]).input_ids.shape[1]
         scores = theirs(**inputs).logits[0, start - 1 : end].log_softmax(1)
         return scores.gather(1, inputs.input_ids[0, start : end + 1, None]).sum().detach()
 
-    choices = ["red", "green", "blue"]
-    each = torch.tensor(
-        [[likelihood(text + stop) for text in (it, it.title()) for stop in ("", ".")] for it in choices]
-    )
+    each = torch.tensor([[likelihood(form) for form in forms] for forms in answers])
     photos()[0].save(path := tmp_path / "a.png")
     flags = ["--model", folder, "--mode", "exact", "--question", "red?"]
     (line,) = cli("ask", path, *flags, "--json", "--choices", *choices).lines

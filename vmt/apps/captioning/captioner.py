@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 
-import torch
 from PIL import Image
 
 from vmt.apps.captioning.sight import Sight, TiledSight
@@ -21,10 +20,10 @@ from vmt.infer.optimize import Mode
 from vmt.infer.scoring import log_likelihoods
 from vmt.infer.writing import as_asked, pieces, rules_for, write_all
 from vmt.models.base import Model
+from vmt.tasks.captioning.choices import posed
 from vmt.tasks.captioning.prompts import Parts, Seeing, Seen, prompt_ids, request_for, seen_in
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-MOST_CHOICES = 100
 Part = Picture | Sequence[Picture]
 """A string is text, any other picture is one, and a list of pictures is a video's frames."""
 
@@ -110,18 +109,18 @@ class Captioner:
         """Yield the same results in constant memory. Each picture may have a prompt of its own."""
         prompts = repeat(prompt) if isinstance(prompt, str) else each_text(prompt)
         rules, sampling = self._settings(beams, max_tokens)
-        options = None if choices is None else _checked(choices)
+        options = None if choices is None else list(each_text(choices))
         if isinstance(prompt, str):
-            self._check_length(prompt, rules)
+            request = prompt if options is None else posed(prompt, options, self.runner.model.can("answer"))[0]
+            self._check_length(request, rules)
         for group in self._sight.groups(pictures):
             asked = list(zip(group, prompts, strict=False))
-            jobs: list[Parts] = [
-                [*seen, request_for(self.model, text)] for (_, seen), text in asked if isinstance(seen, list)
-            ]
-            if options:
-                answers = (Caption("", next(iter(it)), None, it) for it in (self._choose(job, options) for job in jobs))
+            jobs = [(seen, request_for(self.model, text)) for (_, seen), text in asked if isinstance(seen, list)]
+            if options is None:
+                texts = self._write([[*seen, request] for seen, request in jobs], rules, sampling)
+                answers = (Caption("", text) for text in texts)
             else:
-                answers = (Caption("", text) for text in self._write(jobs, rules, sampling))
+                answers = (self._choose(seen, request, options) for seen, request in jobs)
             for (name, seen), _ in asked:
                 failed = isinstance(seen, UnreadableFile)
                 yield Caption(name, error=str(seen)) if failed else replace(next(answers), path=name)
@@ -174,29 +173,15 @@ class Captioner:
             log.warning(f"{'an answer' if cut == 1 else f'{cut} answers'} reached max_tokens before the end")
         return [self.model.processor.require_tokenizer().decode(ids).strip() for ids in written]
 
-    def _choose(self, job: Parts, choices: list[str]) -> dict[str, float]:
-        """A choice counts with or without a capital and a full stop, as a model has its habits in both."""
-        forms = [
-            (row, text + stop)
-            for row, choice in enumerate(choices)
-            for text in dict.fromkeys((choice.strip(), choice.strip()[0].upper() + choice.strip()[1:]))
-            for stop in ("", ".")
-        ]
-        texts = [prompt_ids(self.model, job, form) for _, form in forms]
-        each = log_likelihoods(self.model, texts, seen_in([job])).softmax(0)
-        shares = torch.zeros(len(choices)).index_add(0, torch.tensor([row for row, _ in forms]), each).clamp(max=1)
-        return dict(sorted(zip(choices, shares.tolist(), strict=True), key=lambda pair: -pair[1]))
+    def _choose(self, seen: list[Seen], question: str, choices: list[str]) -> Caption:
+        request, forms = posed(question, choices, self.model.can("answer"))
+        job: Parts = [*seen, request]
+        texts = [prompt_ids(self.model, job, form) for each in forms for form in each]
+        likely = log_likelihoods(self.model, texts, seen_in([job])).softmax(0).split([len(each) for each in forms])
+        shares = zip(choices, (min(each.sum().item(), 1.0) for each in likely), strict=True)
+        ranked = sorted(shares, key=lambda pair: -pair[1])
+        return Caption("", ranked[0][0], scores=dict(ranked))
 
     def _unfinished(self, written: list[list[int]]) -> int:
         ends = (self.model.card.generation or Generation()).end_ids
         return sum(ids[-1] not in ends for ids in written if ids) if self.model.can("answer") else 0
-
-
-def _checked(choices: Sequence[str]) -> list[str]:
-    texts = list(each_text(choices))
-    require(2 <= len(texts) <= MOST_CHOICES, f"give from 2 to {MOST_CHOICES} choices, not {len(texts)}")
-    require(all(map(str.strip, texts)), "a choice is empty")
-    require(
-        len({text.lower().strip(" .") for text in texts}) == len(texts), "the choices must differ in more than case"
-    )
-    return texts
