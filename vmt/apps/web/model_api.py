@@ -8,7 +8,7 @@ import torch
 from fastapi import APIRouter, HTTPException, Query, Request
 from PIL import Image
 
-from vmt.apps.captioning.captioner import MOST_CHOICES, Captioner
+from vmt.apps.captioning.captioner import Captioner
 from vmt.apps.classifier import Classifier
 from vmt.apps.detector import Detector
 from vmt.apps.embedder import Embedder
@@ -21,6 +21,7 @@ from vmt.apps.web.parameters import ONLY_KNOWN, Labels, Share, Text, Texts, Top,
 from vmt.apps.zero_shot import with_threshold, zero_shot_model
 from vmt.base.console import printable
 from vmt.base.errors import UnreadableFile, VmtError, require
+from vmt.tasks.captioning.choices import MOST_CHOICES
 
 _MOST_TEXT_BYTES = 1 << 20
 _PICTURE, _TEXT = body_of("picture"), body_of("text")
