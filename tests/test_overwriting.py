@@ -168,7 +168,7 @@ def test_vectors_replace_only_vmts_own(cli, clip_folder, tmp_path):
     assert status(paths=[1, 2], vectors=rows) == status(paths=["a"], vectors=rows) == 2
     assert status(vectors=rows) == status(paths=["a", "b"], vectors=rows) == 0  # as 0.3.0 wrote them
     assert status(lambda _: None) == 0
-    assert np.load(out).files == ["vectors"]
+    assert np.load(out).files == ["vectors", "model"]
     assert out.read_bytes().endswith(b"vmt embed")
 
 

@@ -152,6 +152,7 @@ def test_a_map_is_the_class_tokens_attention_as_transformers_gives_it(tmp_path):
     )
     theirs = scrambled(transformers.ViTModel(config), 0.2)
     theirs.save_pretrained(tmp_path)
+    transformers.ViTImageProcessorPil(size={"height": 48, "width": 48}).save_pretrained(tmp_path)
     ours = vmt.load(tmp_path)
     expected = theirs(ours.processor.images([noise(0)]), output_attentions=True).attentions[1][0, 1, 0, 1:]
     assert gap(heat_maps(ours, noise(0), "heads")[1].heat.flatten(), expected / expected.sum()) < 1e-4

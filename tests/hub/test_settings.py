@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 import vmt
 from tests.helpers import edit, gap, photos, scrambled
 from vmt.data.text import train_tokenizer
+from vmt.hub.formats import write_transformers
 from vmt.hub.formats.transformers.files import generation
 
 SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -314,3 +315,13 @@ def test_a_llama_exports(writer, tmp_path):
     vmt.export(tmp_path, tmp_path / "out", "transformers")
     assert gap(T.AutoModelForCausalLM.from_pretrained(tmp_path / "out")(IDS).logits, writer(IDS).logits) < 1e-5
     assert vmt.export(tmp_path, tmp_path / "onnx").difference < 1e-4
+
+
+def test_a_bart_with_a_head_of_its_own_exports_with_its_embeddings(tmp_path):
+    theirs = saved("BartForConditionalGeneration", tmp_path / "a")
+    theirs.lm_head.weight = torch.nn.Parameter(torch.randn_like(theirs.lm_head.weight))
+    theirs.save_pretrained(tmp_path / "a")
+    (tmp_path / "b").mkdir()
+    write_transformers(vmt.load(tmp_path / "a"), tmp_path / "b")
+    again = T.BartForConditionalGeneration.from_pretrained(tmp_path / "b")
+    assert gap(their_output(again, None), their_output(theirs, None)) < 1e-5

@@ -98,7 +98,7 @@ def test_it_is_saved_and_optimized_and_its_tokens_are_not_merged(tmp_path):
     assert gap(vmt.optimize(vmt.load(tmp_path), "exact")(pixels), model(pixels)) < 1e-4
     for mode in ("balanced", "fastest"):
         assert torch.cosine_similarity(vmt.optimize(model, mode)(pixels), model(pixels)).min() > 0.999
-    with pytest.raises(vmt.VmtError, match="no attention maps"):
+    with pytest.raises(vmt.VmtError, match="attention maps need self-attention"):
         heat_maps(model, noise(0))
 
 

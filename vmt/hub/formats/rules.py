@@ -65,6 +65,7 @@ TRANSPOSED = Change(lambda matrix: matrix.T.contiguous(), lambda matrix: matrix.
 
 _QKV = str | tuple[str, str, str]
 _Pair = tuple[str, str]
+_UNTIED = "has values of its own in {}, which vmt ties to another tensor as tie_word_embeddings does"
 WINDOWED = "attention.branch.attention."
 """Where a block with windows has its attention."""
 
@@ -96,7 +97,8 @@ def convert(tensors: Mapping[str, Tensor], rules: list[Rule], origin: object) ->
                     tensor = rule.change.read(tensor)
                 parts = tensor.chunk(len(rule.targets)) if len(rule.targets) > 1 else [tensor]
                 for target, part in zip(rule.targets, parts, strict=False):
-                    converted[target.format(*numbers) + (f".{leaf}" if leaf else "")] = part
+                    first = converted.setdefault(target.format(*numbers) + (f".{leaf}" if leaf else ""), part)
+                    require(first is part or torch.equal(first, part), f"{origin} {_UNTIED.format(name)}")
                 break
         else:
             unknown.append(name)

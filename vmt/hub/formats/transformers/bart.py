@@ -2,10 +2,13 @@
 
 import torch.nn.functional as F
 
-from vmt.hub.formats.layout import Keys, Table
+from vmt.base.card import Card
+from vmt.hub.formats.layout import Keys, Settings, Table
 from vmt.hub.formats.rules import Change, Rule, attention_rules, block_rules, under
 from vmt.hub.formats.transformers.base import LM_HEAD, TransformersLayout
 from vmt.hub.formats.transformers.keys import ACTIVATION, DECODER_DEPTH, SHOWN_VOCABULARY, VOCABULARY, mlp_width
+from vmt.hub.weights import Tensors
+from vmt.models.base import Config
 from vmt.models.encoder_decoder import EncoderDecoderConfig
 
 BOTH_STACKS: Keys = {
@@ -50,3 +53,10 @@ class BART(TransformersLayout):
         *(Rule(name, "tokens") for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens")),
     )
     head = (Rule("final_logits_bias", "tokens.readout.bias", Change(lambda row: row[0], lambda it: it[None])), LM_HEAD)
+
+    def represent(self, config: Config, card: Card, tensors: Tensors) -> tuple[Settings, Tensors]:
+        """With a head of its own, their stacks no longer share `shared` either."""
+        settings, theirs = super().represent(config, card, tensors)
+        for stack in () if settings["tie_word_embeddings"] else ("encoder", "decoder"):
+            theirs[f"model.{stack}.embed_tokens.weight"] = theirs["model.shared.weight"].clone()
+        return settings, theirs
