@@ -59,6 +59,7 @@ def same(answer, result):
 def test_each_ability_answers_as_its_application_does(photo, clip_folder):
     with client_of(clip_folder) as client:
         assert client.get("/api/info").json()["can"] == ["embed", "zero-shot"]
+        assert [client.get(f"/api/{name}").status_code for name in ("embed", "search")] == [405, 404]
         embedder = vmt.Embedder(clip_folder, "exact")
         assert client.post("/api/embed", content=photo).json()["embedding"] == pytest.approx(
             embedder.images(photo)[0].tolist(), abs=1e-5

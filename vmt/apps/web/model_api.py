@@ -226,8 +226,10 @@ def model_routes(runner: Runner, note_batch: Callable[[int], None], image_size: 
 
     (whole := APIRouter()).include_router(router)
 
-    @whole.post("/api/{other}", include_in_schema=False)
+    @whole.api_route("/api/{other}", methods=["GET", "POST"], include_in_schema=False)
     async def lacking(other: str) -> None:
+        if other in can:
+            raise HTTPException(405, "this route takes POST, with its input as the body", {"Allow": "POST"})
         raise HTTPException(404, f"this model has no such route; it has {', '.join(can)}")
 
     return whole
